@@ -1,0 +1,13 @@
+// The whole public API.
+#pragma once
+
+#include "rowkit/broadcast.h"
+#include "rowkit/device.h"
+#include "rowkit/error.h"
+#include "rowkit/lookup.h"
+#include "rowkit/optim.h"
+#include "rowkit/ragged.h"
+#include "rowkit/registry.h"
+#include "rowkit/runtime.h"
+#include "rowkit/sparse_rows.h"
+#include "rowkit/tensor.h"

@@ -1,0 +1,130 @@
+// What a device supplies. The operators check every argument before they call in here.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+
+#include "core/sweep.h"
+#include "rowkit/device.h"
+#include "rowkit/optim.h"
+#include "rowkit/tensor.h"
+
+namespace rowkit {
+
+/// Stands for "no padding id". No valid id equals it.
+inline constexpr int64_t kNoPadding = -1;
+
+/// Row i of `values` is a term of the sum for row ids[i] of a [height, D] array.
+struct RowTerms {
+  /// [n], contiguous, int32 or int64. Each is within [0, height) or equals `padding`.
+  Tensor ids;
+  /// [n, D], with contiguous rows at any stride.
+  Tensor values;
+  int64_t height = 0;
+  /// Terms with this id are left out.
+  int64_t padding = kNoPadding;
+};
+
+struct MergedRows {
+  /// [u], contiguous, int64, ascending and unique.
+  Tensor rows;
+  /// [u, D], contiguous.
+  Tensor values;
+};
+
+/// One optimizer step on a table.
+struct RowUpdate {
+  optim::Rule rule = optim::Rule::sgd;
+  /// [N, D], at any strides.
+  Tensor table;
+  /// As many as the rule has, in the order of their names, contiguous and in the compute dtype.
+  std::array<Tensor, 2> state{};
+  /// The learning rate, with Adam's bias correction applied.
+  double rate = 0;
+  /// What a touched row is scaled by first.
+  double keep = 1;
+  double eps = 0;
+  std::array<double, 2> betas{};
+  /// With the row and the column, these key the stochastic rounding of a 16-bit table.
+  uint64_t seed = 0;
+  int64_t step = 0;
+};
+
+/// Work may be queued on the stream and run after the call returns. Device memory that it uses stays
+/// valid until then: the buffer cache reuses a buffer only on the same stream.
+/// Failures are thrown as DeviceError or MemoryError.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  // Required: the device.
+
+  virtual DeviceKind kind() const = 0;
+  virtual int device_count() const = 0;
+  /// Whether the primitives take values of this dtype. Ids are always int32 or int64.
+  virtual bool supports(DType dtype) const = 0;
+  /// Null when there is no room. `bytes` is positive.
+  virtual void* allocate(Device device, size_t bytes) = 0;
+  /// Must not take the memory from work that is still queued.
+  virtual void release(Device device, void* data, size_t bytes) noexcept = 0;
+  /// Ordered on the stream. Each is done with the host's memory when it returns.
+  virtual void upload(const Stream& stream, void* to, const void* host, size_t bytes) = 0;
+  virtual void download(const Stream& stream, void* host, const void* from, size_t bytes) = 0;
+  virtual void* create_stream(Device device) = 0;
+  /// Finishes the stream's work first.
+  virtual void destroy_stream(const Stream& stream) noexcept = 0;
+  virtual void synchronize(const Stream& stream) = 0;
+
+  // Required: the primitives. None is called with an empty result.
+
+  virtual void fill_zero(const Stream& stream, void* data, size_t bytes) = 0;
+  /// out = x op y, on simplified axes. `copy` has no y, moves bits, and takes every dtype.
+  virtual void map(const Stream& stream, MapOp op, const Sweep& sweep) = 0;
+  /// out = the sum of x, or of x * y if there is a y, over the axes where out's stride is 0. There
+  /// is at least one such axis, and out is contiguous over the others. The order of the sum may
+  /// depend on the extents, but not on the strides of x and y.
+  virtual void reduce(const Stream& stream, const Sweep& sweep) = 0;
+  /// out[i] = table[ids[i]], or zeros where the id is `padding`. `table` is [N, D] at any strides,
+  /// `ids` is as in RowTerms, and `out` is [n, D] with contiguous rows at any stride.
+  virtual void gather(const Stream& stream, const Tensor& table, const Tensor& ids, int64_t padding,
+                      const Tensor& out) = 0;
+  /// Puts the sum for each row that has terms into `out`: [height, D], contiguous and all zeros.
+  virtual void scatter_add(const Stream& stream, const RowTerms& terms, const Tensor& out) = 0;
+
+  // Optional, with a default that is composed from the above.
+
+  /// The position of the first id that is outside [0, height) and is not the padding id.
+  virtual std::optional<int64_t> find_bad_id(const Stream& stream, const Tensor& ids,
+                                             int64_t height, int64_t padding);
+  /// out = x * y, summed as in `reduce` if out is stretched, and second_out = x * second_y, which
+  /// is contiguous and not stretched. Both gradients of a product can so share one read of x.
+  virtual void product_pair(const Stream& stream, const Sweep& sweep);
+
+  // Optional, and refused by name by default.
+
+  /// The rows that `scatter_add` would write, with the same bits.
+  virtual MergedRows merge_rows(const Stream& stream, const RowTerms& terms);
+  /// Sums the terms in the compute dtype, and updates each row that has any.
+  virtual void update_rows(const Stream& stream, const RowTerms& terms, const RowUpdate& update);
+};
+
+/// Raised whenever a type in this file, or one that it includes, changes.
+inline constexpr uint32_t kBackendVersion = 1;
+
+/// The back end of a device that exists; else DeviceError.
+Backend& backend_of(Device device);
+
+/// The CPU's back end, then each that has been loaded.
+std::vector<Backend*> loaded_backends();
+
+/// The one back end that is linked in.
+Backend& cpu_backend();
+
+}  // namespace rowkit
+
+/// The entry point of a loadable module. It returns a back end that lives as long as the process, or
+/// null if `version` is not the kBackendVersion that the module was built with.
+extern "C" [[gnu::visibility("default")]] rowkit::Backend* rowkit_backend(uint32_t version);
