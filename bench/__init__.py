@@ -1,0 +1,1 @@
+"""Times rowkit beside PyTorch eager, torch.compile and NumPy. See `python -m bench --help`."""

@@ -1,0 +1,119 @@
+"""What a suite is made of, and what measuring it gives."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from bench.ceilings import copy_bandwidth
+from bench.contest import Contest, median_seconds, rivals
+from bench.data import format_bytes
+
+
+@dataclass(frozen=True)
+class Settings:
+    compile: bool
+    # Seconds of timing for a case, beyond which only the fewest rounds are run.
+    budget: float
+
+
+@dataclass(frozen=True)
+class Goal:
+    """A speed-up over the peers that a set of cases should reach, as a geometric mean."""
+
+    work: str
+    speedup: float
+    # Every case must reach it, and not only their mean.
+    each: bool = False
+
+
+@dataclass(frozen=True)
+class Timing:
+    """One way of calling rowkit, beside the fastest peer that does the same job."""
+
+    case: str
+    mode: str
+    goal: Goal | None
+    size: int
+    seconds: float
+    peer: str
+    speedup: float
+    bandwidth_share: float
+    # Out of cache: "copy" or "gather", and rowkit's share of that loop's bandwidth.
+    ceiling: str | None
+    ceiling_share: float | None
+    all_seconds: dict[str, float]
+
+    def cells(self) -> dict[str, str]:
+        return {
+            "case": self.case,
+            "mode": self.mode,
+            "size": format_bytes(self.size),
+            "rowkit": format_seconds(self.seconds),
+            "peer": format_seconds(self.seconds * self.speedup),
+            "fastest peer": self.peer,
+            "speed-up": f"{self.speedup:.2f}x",
+            "bandwidth": f"{self.bandwidth_share:.0%}",
+            "out of cache": f"{self.ceiling_share:.0%} of {self.ceiling}" if self.ceiling else "",
+        }
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """The extra bytes that the same batch needs on a short table and on a tall one."""
+
+    case: str
+    heights: tuple[int, int]
+    batch: int
+    ours: tuple[int, int]
+    peer: tuple[int, int]
+
+    def cells(self) -> dict[str, str]:
+        cells = {"case": self.case, "batch": format_bytes(self.batch)}
+        for name, extras in (("rowkit", self.ours), ("torch", self.peer)):
+            for height, extra in zip(self.heights, extras, strict=True):
+                cells[f"{name}, {height:,} rows"] = format_bytes(extra)
+        return cells
+
+
+Result = Timing | Footprint
+
+
+@dataclass(frozen=True)
+class Case:
+    """Nothing is allocated until `measure` is called, so listing and filtering cases is free."""
+
+    name: str
+    measure: Callable[[Settings], Sequence[Result]]
+
+
+def timed(name: str, build: Callable[[Settings], Contest], goal: Goal | None = None) -> Case:
+    def measure(settings: Settings) -> list[Timing]:
+        contest = build(settings)
+        seconds = median_seconds(contest, settings.budget)
+        ceiling = contest.ceiling
+        limit = ceiling and ceiling.traffic / min(seconds[loop] for loop in ceiling.loops)
+        timings = []
+        for ours in contest.ours:
+            peer = min(rivals(ours.mode, contest.peers), key=seconds.__getitem__)
+            bandwidth = contest.traffic / seconds[ours]
+            timings.append(
+                Timing(
+                    case=name,
+                    mode=ours.mode,
+                    goal=goal,
+                    size=contest.size,
+                    seconds=seconds[ours],
+                    peer=str(peer),
+                    speedup=seconds[peer] / seconds[ours],
+                    bandwidth_share=bandwidth / copy_bandwidth(),
+                    ceiling=ceiling.name if ceiling else None,
+                    ceiling_share=bandwidth / limit if limit else None,
+                    all_seconds={str(c): s for c, s in seconds.items()},
+                )
+            )
+        return timings
+
+    return Case(name, measure)
+
+
+def format_seconds(seconds: float) -> str:
+    return f"{seconds * 1e3:.2f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.2f} us"
