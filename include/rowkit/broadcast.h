@@ -56,7 +56,7 @@ struct BinaryGrads {
   std::optional<Tensor> dy;
 };
 
-/// The gradient of an operand that was not stretched is a view of `grad`.
+/// The gradient of an operand that has the shape of `grad` is `grad` itself.
 BinaryGrads add_grad(const Tensor& grad, const Dims& x_shape, const Dims& y_shape,
                      const BinaryGradOptions& options = {});
 BinaryGrads mul_grad(const Tensor& grad, const Operand& x, const Operand& y,

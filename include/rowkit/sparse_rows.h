@@ -11,7 +11,8 @@ namespace rowkit {
 /// repeats add up.
 class SparseRows {
  public:
-  /// `rows` is [n], int32 or int64, within [0, height); it is copied. `values` is [n, D] and shared.
+  /// `rows` is [n], int32 or int64, within [0, height); it is copied. `values` is [n, D] and
+  /// shared.
   SparseRows(const Tensor& rows, Tensor values, int64_t height);
 
   /// Contiguous, int64 and read-only.

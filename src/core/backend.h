@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
-#include <span>
+#include <vector>
 
 #include "core/sweep.h"
 #include "rowkit/device.h"
@@ -53,9 +53,9 @@ struct RowUpdate {
   int64_t step = 0;
 };
 
-/// Work may be queued on the stream and run after the call returns. Device memory that it uses stays
-/// valid until then: the buffer cache reuses a buffer only on the same stream.
-/// Failures are thrown as DeviceError or MemoryError.
+/// Work may be queued on the stream and run after the call returns. Device memory that it uses
+/// stays valid until then: the buffer cache reuses a buffer only on the same stream. Failures are
+/// thrown as DeviceError or MemoryError.
 class Backend {
  public:
   virtual ~Backend() = default;
@@ -96,6 +96,8 @@ class Backend {
 
   // Optional, with a default that is composed from the above.
 
+  /// Whether `allocate` returns this many bytes already cleared.
+  virtual bool allocates_zeros(size_t /*bytes*/) const { return false; }
   /// The position of the first id that is outside [0, height) and is not the padding id.
   virtual std::optional<int64_t> find_bad_id(const Stream& stream, const Tensor& ids,
                                              int64_t height, int64_t padding);
@@ -125,6 +127,6 @@ Backend& cpu_backend();
 
 }  // namespace rowkit
 
-/// The entry point of a loadable module. It returns a back end that lives as long as the process, or
-/// null if `version` is not the kBackendVersion that the module was built with.
+/// The entry point of a loadable module. It returns a back end that lives as long as the process,
+/// or null if `version` is not the kBackendVersion that the module was built with.
 extern "C" [[gnu::visibility("default")]] rowkit::Backend* rowkit_backend(uint32_t version);

@@ -1,6 +1,7 @@
 // A loop nest over several strided operands: what a map or a reduction hands to a back end.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -40,6 +41,11 @@ struct Sweep {
   /// Adds an innermost axis, unless its extent is 1.
   void append(const Axis& axis) {
     if (axis.extent != 1) axes.push_back(axis);
+  }
+
+  /// Whether several elements go to one place in `out`.
+  bool sums() const {
+    return std::ranges::any_of(axes, [](const Axis& axis) { return axis.stride[kOut] == 0; });
   }
 
   int64_t size() const {

@@ -1,0 +1,74 @@
+# Each command sets up what it needs: system packages, .venv and a build under build/.
+PYTHON ?= python3
+JOBS ?= $(shell nproc)
+
+BIN := .venv/bin
+# Stamps live in .venv, so that deleting it starts the set-up again.
+DONE := .venv/done
+PACKAGES := cmake g++ libhwy-dev libpthreadpool-dev ninja-build python3-dev python3-venv
+SOURCES := CMakeLists.txt pyproject.toml \
+  $(shell find bindings cmake include python src -type f -not -name '*.pyc')
+CPP_FILES := $(shell find bench bindings examples include src tests -name '*.cpp' -o -name '*.h')
+CONFIGURE := cmake -S . -G Ninja -DROWKIT_TESTS=ON --log-level=WARNING
+
+.PHONY: demo test test-cpp test-python bench sanitize lint format install clean
+.SECONDARY:
+
+demo: install $(DONE)/group-demo
+	@$(BIN)/python examples/movielens.py
+
+test: test-cpp test-python
+
+test-cpp: $(DONE)/gtest
+	$(CONFIGURE) -B build/cpp $(CMAKE_FLAGS)
+	cmake --build build/cpp -j $(JOBS)
+	ctest --test-dir build/cpp -j $(JOBS) --output-on-failure
+
+test-python: install $(DONE)/group-test
+	$(BIN)/python -m pytest -q
+
+bench: install $(DONE)/group-bench
+	$(BIN)/python -m bench $(BENCH_FLAGS)
+
+sanitize: $(DONE)/gtest
+	$(CONFIGURE) -B build/sanitize -DROWKIT_SANITIZE=address,undefined \
+	  -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS='-O1 -g1'
+	cmake --build build/sanitize -j $(JOBS)
+	ctest --test-dir build/sanitize -j $(JOBS) --output-on-failure
+
+lint: $(DONE)/gtest $(DONE)/group-build $(DONE)/group-lint
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	@$(BIN)/clang-format --dry-run -Werror $(CPP_FILES)
+	$(CONFIGURE) -B build/lint -DROWKIT_PYTHON=ON -DPython_EXECUTABLE=$(abspath $(BIN))/python
+	@printf '%s\n' $(filter %.cpp,$(CPP_FILES)) | \
+	  xargs -P $(JOBS) -n 1 $(BIN)/clang-tidy --quiet -p build/lint
+
+format: $(DONE)/group-lint
+	$(BIN)/ruff format
+	@$(BIN)/clang-format -i $(CPP_FILES)
+
+install: $(DONE)/rowkit
+
+clean:
+	rm -rf build $(DONE)/rowkit
+
+$(DONE)/venv:
+	scripts/install-packages $(PACKAGES)
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q 'pip>=25.1'
+	@mkdir -p $(DONE) && touch $@
+
+$(DONE)/gtest: $(DONE)/venv
+	scripts/install-packages libgmock-dev libgtest-dev
+	@touch $@
+
+$(DONE)/group-%: pyproject.toml $(DONE)/venv
+	$(BIN)/pip install -q --group $*
+	@touch $@
+
+$(DONE)/rowkit: $(SOURCES) $(DONE)/group-build
+	@echo "Building rowkit; the first time takes about a minute."
+	$(BIN)/pip install -q --no-build-isolation -C build-dir=build/python .
+	@touch $@

@@ -1,0 +1,23 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+find_package(nanobind CONFIG REQUIRED)
+
+nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
+  arguments.cpp
+  arrays.cpp
+  containers.cpp
+  dlpack.cpp
+  module.cpp
+  numpy.cpp
+  operators.cpp
+  optim.cpp
+  registry.cpp
+  runtime.cpp)
+target_include_directories(_core PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(_core PRIVATE rowkit Python::NumPy ${CMAKE_DL_LIBS} rowkit_warnings)
+target_compile_definitions(_core PRIVATE ROWKIT_VERSION="${PROJECT_VERSION}")
+set_target_properties(_core PROPERTIES INSTALL_RPATH $ORIGIN)
+set_target_properties(_core rowkit PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+
+install(TARGETS _core rowkit LIBRARY DESTINATION rowkit COMPONENT python)

@@ -1,0 +1,47 @@
+// Reads plain Python arguments, with errors that name the operator and the argument.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "core/message.h"
+#include "rowkit/dims.h"
+
+namespace rowkit::python {
+
+namespace nb = nanobind;
+
+struct Argument {
+  std::string_view op;
+  std::string_view name;
+  nb::handle object;
+
+  template <class Exception, class... Parts>
+  [[noreturn]] void fail(const Parts&... parts) const {
+    rowkit::fail<Exception>(op, ": ", name, " ", parts...);
+  }
+  [[noreturn]] void fail_type(std::string_view expected) const {
+    fail<TypeError>("is of type ", Py_TYPE(object.ptr())->tp_name, ", expected ", expected);
+  }
+  /// An item of this argument.
+  Argument with(nb::handle item) const { return {op, name, item}; }
+};
+
+int64_t to_integer(const Argument& argument);
+std::optional<int64_t> to_optional_integer(const Argument& argument);
+double to_real(const Argument& argument);
+bool to_flag(const Argument& argument);
+/// The items of any iterable.
+nb::list to_list(const Argument& argument, std::string_view expected);
+/// An integer, or a sequence or array of them.
+Dims to_dims(const Argument& argument);
+
+/// A keyword or positional argument that may be None, which nanobind refuses by default with a
+/// message that names nothing.
+constexpr auto any(const char* name) { return nb::arg(name).none(); }
+inline auto optional(const char* name) { return nb::arg(name) = nb::none(); }
+
+}  // namespace rowkit::python

@@ -1,0 +1,239 @@
+// Arrays of PyTorch, Paddle and every other DLPack producer.
+#include <nanobind/ndarray.h>
+
+#include <memory>
+#include <unordered_map>
+
+#include "frameworks.h"
+
+namespace rowkit::python {
+namespace {
+
+using DLTensor = nb::dlpack::dltensor;
+using Code = nb::dlpack::dtype_code;
+
+// The parts of DLPack 1.3's binary interface that nanobind does not declare.
+
+struct ManagedTensor {
+  uint32_t major = 1;
+  uint32_t minor = 0;
+  void* context = nullptr;
+  void (*deleter)(ManagedTensor*) = nullptr;
+  uint64_t flags = 0;
+  DLTensor tensor;
+};
+
+struct ExchangeTable {
+  uint32_t major;
+  uint32_t minor;
+  const void* previous;
+  const void* allocate;
+  int (*export_owned)(void* object, ManagedTensor** out);
+  int (*import_owned)(ManagedTensor* tensor, void** out_object);
+  /// May be null.
+  int (*export_borrowed)(void* object, DLTensor* out);
+  const void* current_stream;
+};
+
+nb::dlpack::dtype dlpack_dtype(DType dtype) {
+  Code code = is_float(dtype) ? Code::Float : Code::Int;
+  if (dtype == DType::bfloat16) code = Code::Bfloat;
+  if (dtype == DType::boolean) code = Code::Bool;
+  return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * size_of(dtype)), 1};
+}
+
+DType dtype_from(const Argument& argument, nb::dlpack::dtype given) {
+  for (const DType dtype : kDTypes) {
+    if (dlpack_dtype(dtype) == given) return dtype;
+  }
+  const nb::object name = nb::getattr(argument.object, "dtype", nb::none());
+  refuse_dtype(argument, name.is_none() ? message("DLPack type ", int{given.code}, " of ",
+                                                  int{given.bits}, " bits")
+                                        : nb::str(name).c_str());
+}
+
+Device device_from(const Argument& argument, nb::dlpack::device device) {
+  switch (device.device_type) {
+    case nb::device::cpu::value:
+    case nb::device::cuda_host::value:
+      return {};
+    case nb::device::cuda::value:
+      return {DeviceKind::cuda, device.device_id};
+    default:
+      argument.fail<DeviceError>("is on DLPack device type ", device.device_type,
+                                 ", for which rowkit has no back end");
+  }
+}
+
+Tensor tensor_from(const Argument& argument, const DLTensor& dl, std::shared_ptr<void> owner = {}) {
+  const DType dtype = dtype_from(argument, dl.dtype);
+  const Dims shape = dims_from(argument, dl.shape, dl.ndim);
+  BorrowOptions options{.device = device_from(argument, dl.device), .owner = std::move(owner)};
+  if (dl.strides != nullptr)
+    options.strides = dims_from(argument, dl.strides, dl.ndim, size_of(dtype));
+  if (dl.data == nullptr && std::ranges::find(shape, 0) == shape.end()) {
+    argument.fail<TypeError>("has no memory of its own, expected a plain dense array");
+  }
+  return Tensor::borrow(static_cast<std::byte*>(dl.data) + dl.byte_offset, dtype, shape,
+                        std::move(options));
+}
+
+/// A tensor on its way to another framework, which frees it through the deleter.
+struct Exported {
+  explicit Exported(const Tensor& source)
+      : owner(source.owner()), shape(source.shape()), strides(source.strides()) {
+    for (int64_t& stride : strides) stride /= size_of(source.dtype());
+    managed.context = this;
+    managed.deleter = [](ManagedTensor* self) { delete static_cast<Exported*>(self->context); };
+    managed.tensor.data = source.data();
+    managed.tensor.device = {nb::device::cpu::value, 0};
+    managed.tensor.ndim = source.rank();
+    managed.tensor.dtype = dlpack_dtype(source.dtype());
+    managed.tensor.shape = shape.begin();
+    managed.tensor.strides = strides.begin();
+  }
+
+  std::shared_ptr<void> owner;
+  Dims shape;
+  Dims strides;
+  ManagedTensor managed;
+};
+
+/// Any producer, through `__dlpack__`.
+class Producer : public Framework {
+ public:
+  /// Results are NumPy arrays if the producer's library has no `from_dlpack`.
+  explicit Producer(nb::handle sample) {
+    const nb::object library = nb::hasattr(sample, "__array_namespace__")
+                                   ? sample.attr("__array_namespace__")()
+                                   : package_of(sample.type());
+    from_dlpack_ = nb::getattr(library, "from_dlpack", nb::none());
+    for (const nb::handle base : sample.type().attr("__mro__")) {
+      const nb::object package = package_of(base);
+      const std::string_view name = package.is_none() ? "" : PyModule_GetName(package.ptr());
+      if (name == "torch") {
+        bump_version_ = package.attr("autograd").attr("graph").attr("increment_version");
+        is_lazily_negated_ = package.attr("Tensor").attr("is_neg");
+      } else if (name == "paddle") {
+        bump_version_ = package.attr("Tensor").attr("_bump_inplace_version");
+      }
+    }
+  }
+
+  Tensor view(const Argument& argument) const final {
+    if (is_lazily_negated_.is_valid() && is_lazily_negated_(argument.object).is(Py_True)) {
+      argument.fail<ValueError>("is a lazily negated view; call resolve_neg() on it");
+    }
+    return view_memory(argument);
+  }
+
+  nb::object wrap(const Tensor& tensor) const override {
+    if (from_dlpack_.is_none()) return numpy_framework().wrap(tensor);
+    auto* exported = new Exported(tensor);
+    const nb::capsule owner(exported,
+                            [](void* held) noexcept { delete static_cast<Exported*>(held); });
+    const DLTensor& dl = exported->managed.tensor;
+    return from_dlpack_(nb::ndarray<nb::array_api>(dl.data, static_cast<size_t>(dl.ndim),
+                                                   reinterpret_cast<const size_t*>(dl.shape), owner,
+                                                   dl.strides, dl.dtype, dl.device.device_type));
+  }
+
+  void mark_written(nb::handle object) const final {
+    if (bump_version_.is_valid()) bump_version_(object);
+  }
+
+ protected:
+  virtual Tensor view_memory(const Argument& argument) const {
+    // Autograd's tensors refuse to be exported while it tracks them.
+    const nb::object plain =
+        bump_version_.is_valid() ? argument.object.attr("detach")() : nb::borrow(argument.object);
+    auto held = std::make_shared<nb::ndarray<nb::ro>>();
+    nb::ndarray<> writable;
+    const bool is_writable = nb::try_cast(plain, writable, false);
+    if (is_writable) {
+      *held = nb::ndarray<nb::ro>(writable);
+    } else if (!nb::try_cast(plain, *held, false)) {
+      argument.fail<TypeError>("could not be exported through DLPack");
+    }
+    const DLTensor dl{
+        const_cast<void*>(held->data()),         {held->device_type(), held->device_id()},
+        static_cast<int32_t>(held->ndim()),      held->dtype(),
+        const_cast<int64_t*>(held->shape_ptr()), const_cast<int64_t*>(held->stride_ptr())};
+    const Tensor tensor = tensor_from(argument, dl, held);
+    return is_writable ? tensor : tensor.read_only();
+  }
+
+ private:
+  /// The loaded top-level package that defines a type; None if there is none.
+  static nb::object package_of(nb::handle type) {
+    const nb::object name = nb::str(type.attr("__module__")).attr("partition")(".")[0];
+    return nb::handle(PyImport_GetModuleDict()).attr("get")(name);
+  }
+
+  nb::object from_dlpack_;
+  nb::object bump_version_;
+  nb::object is_lazily_negated_;
+};
+
+/// A producer with the C exchange table, which takes a tenth of the time of `__dlpack__`.
+class Exchanger final : public Producer {
+ public:
+  Exchanger(nb::handle sample, const ExchangeTable& table) : Producer(sample), table_(table) {}
+
+  nb::object wrap(const Tensor& tensor) const override {
+    void* object = nullptr;
+    if (table_.import_owned(&(new Exported(tensor))->managed, &object) != 0)
+      throw nb::python_error();
+    return nb::steal(static_cast<PyObject*>(object));
+  }
+
+ private:
+  Tensor view_memory(const Argument& argument) const override {
+    if (table_.export_borrowed != nullptr) {
+      DLTensor dl;
+      if (table_.export_borrowed(argument.object.ptr(), &dl) != 0) refuse(argument);
+      return tensor_from(argument, dl);
+    }
+    ManagedTensor* managed = nullptr;
+    if (table_.export_owned(argument.object.ptr(), &managed) != 0) refuse(argument);
+    const std::shared_ptr<ManagedTensor> owner(managed, [](ManagedTensor* held) {
+      if (held->deleter != nullptr) held->deleter(held);
+    });
+    const Tensor tensor = tensor_from(argument, managed->tensor, owner);
+    constexpr uint64_t kReadOnly = 1;
+    return (managed->flags & kReadOnly) != 0 ? tensor.read_only() : tensor;
+  }
+
+  [[noreturn]] static void refuse(const Argument& argument) {
+    const nb::python_error error;
+    const std::string reason = nb::str(error.value()).c_str();
+    argument.fail<TypeError>("is not a plain dense array: ", reason.substr(0, reason.find('\n')));
+  }
+
+  const ExchangeTable& table_;
+};
+
+const Framework* make_framework(nb::handle sample) {
+  const nb::object capsule = nb::getattr(sample.type(), "__dlpack_c_exchange_api__", nb::none());
+  if (PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api") != 0) {
+    const auto* table = static_cast<const ExchangeTable*>(
+        PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
+    if (table->major == 1) return new Exchanger(sample, *table);
+  }
+  return new Producer(sample);
+}
+
+}  // namespace
+
+const Framework* dlpack_framework_of(nb::handle object) {
+  // Entries, and the types that key them, are kept for the life of the process.
+  static auto& known = *new std::unordered_map<PyTypeObject*, const Framework*>;
+  PyTypeObject* type = Py_TYPE(object.ptr());
+  if (const auto found = known.find(type); found != known.end()) return found->second;
+  if (!nb::hasattr(object.type(), "__dlpack__")) return nullptr;
+  const Framework* framework = make_framework(object);
+  Py_INCREF(type);
+  return known[type] = framework;
+}
+
+}  // namespace rowkit::python

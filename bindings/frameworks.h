@@ -1,0 +1,33 @@
+// What arrays.cpp needs from the two protocols: NumPy's C API, and DLPack.
+#pragma once
+
+#include "arrays.h"
+
+namespace rowkit::python {
+
+void import_numpy();
+bool is_numpy_array(nb::handle object);
+bool is_numpy_scalar(nb::handle object);
+/// numpy.asarray; not valid, with no error set, if that fails.
+nb::object as_numpy_array(nb::handle object);
+
+/// Null if the object's type does not speak DLPack.
+const Framework* dlpack_framework_of(nb::handle object);
+
+/// The shape and strides of an array that is being imported. Checks the rank.
+template <class Extent>
+Dims dims_from(const Argument& argument, const Extent* values, int rank, int64_t scale = 1) {
+  if (rank > kMaxRank)
+    argument.fail<ValueError>("has rank ", rank, ", expected at most ", kMaxRank);
+  Dims dims;
+  for (int i = 0; i < rank; ++i) dims.push_back(values[i] * scale);
+  return dims;
+}
+
+template <class Name>
+[[noreturn]] void refuse_dtype(const Argument& argument, const Name& name) {
+  argument.fail<TypeError>("is ", name, ", a dtype that rowkit does not take; it has ",
+                           joined(kDTypes));
+}
+
+}  // namespace rowkit::python

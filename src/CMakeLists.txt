@@ -1,0 +1,60 @@
+# Shared, so that the Python extension and loadable back ends see one cache and one registry.
+add_library(rowkit SHARED
+  core/backend.cpp
+  core/device.cpp
+  core/layout.cpp
+  core/memory.cpp
+  core/parallel.cpp
+  core/sweep.cpp
+  core/tensor.cpp
+  backends/cpu/backend.cpp
+  backends/cpu/blocks.cpp
+  backends/cpu/gather.cpp
+  backends/cpu/group.cpp
+  backends/cpu/map.cpp
+  backends/cpu/reduce.cpp
+  backends/cpu/row_grads.cpp
+  backends/cpu/row_sums.cpp
+  backends/cpu/stage.cpp
+  backends/cpu/table_rows.cpp
+  backends/cpu/update.cpp
+  backends/cpu/simd/binary.cpp
+  backends/cpu/simd/move.cpp
+  backends/cpu/simd/sum.cpp
+  backends/cpu/simd/sum_terms.cpp
+  backends/cpu/simd/targets.cpp
+  backends/cpu/simd/update.cpp
+  ops/binary.cpp
+  ops/call.cpp
+  ops/key_index.cpp
+  ops/lookup.cpp
+  ops/named_ops.cpp
+  ops/node.cpp
+  ops/optim.cpp
+  ops/ragged.cpp
+  ops/registry.cpp
+  ops/rows.cpp
+  ops/sparse_rows.cpp
+  ops/sum.cpp
+  ops/tile.cpp)
+add_library(rowkit::rowkit ALIAS rowkit)
+
+target_compile_features(rowkit PUBLIC cxx_std_20)
+target_include_directories(rowkit
+  PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+  PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(rowkit PRIVATE
+  hwy::hwy pthreadpool Threads::Threads ${CMAKE_DL_LIBS} $<BUILD_INTERFACE:rowkit_warnings>)
+
+# A fused multiply-add in one loop and not in another would give different bits for the same values.
+target_compile_options(rowkit PRIVATE -ffp-contract=off -fno-semantic-interposition)
+target_link_options(rowkit PRIVATE -Wl,-Bsymbolic-functions)
+set_target_properties(rowkit PROPERTIES VISIBILITY_INLINES_HIDDEN ON)
+
+# The kernels need vectors of a fixed size, and gain nothing from the targets between these.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  target_compile_definitions(rowkit PRIVATE
+    HWY_WANT_SSSE3 "HWY_DISABLED_TARGETS=~(HWY_AVX3|HWY_AVX2|HWY_SSSE3)")
+else()
+  target_compile_definitions(rowkit PRIVATE HWY_COMPILE_ONLY_STATIC)
+endif()

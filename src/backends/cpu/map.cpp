@@ -1,0 +1,138 @@
+// Element-wise work over any broadcast pattern and any strides.
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+#include <optional>
+
+#include "backends/cpu/primitives.h"
+#include "backends/cpu/stage.h"
+#include "backends/cpu/tuning.h"
+#include "core/parallel.h"
+
+namespace rowkit::cpu {
+namespace {
+
+/// For an operand that takes a new cache line for each step of the innermost axis, an outer axis
+/// along which it does not.
+std::optional<int> transposed_axis(const Axes& axes) {
+  for (const Slot slot : {kX, kY, kSecondY}) {
+    if (axes.empty() || std::abs(axes.back().stride[slot]) < kLineBytes) continue;
+    for (int i = 0; i + 1 < axes.size(); ++i) {
+      const int64_t stride = std::abs(axes[i].stride[slot]);
+      if (stride != 0 && stride < kLineBytes) return i;
+    }
+  }
+  return std::nullopt;
+}
+
+Extents choose_box(const Sweep& sweep) {
+  const int64_t element = size_of(sweep.dtype);
+  const int64_t elements = kBlockBytes / element;
+  Extents box = inner_box(sweep.axes, elements);
+  const std::optional<int> across = transposed_axis(sweep.axes);
+  if (!across) return box;
+  // A tile that uses whole lines of both the transposed operand and the result.
+  const int64_t side =
+      std::min(sweep.axes[*across].extent, 2 * kLineBytes / std::max<int64_t>(element, 2));
+  if (box[*across] >= side) return box;
+  Axes others = sweep.axes;
+  others[*across].extent = 1;
+  box = inner_box(others, elements / side);
+  box[*across] = side;
+  return box;
+}
+
+/// The bytes of memory that the operands cover.
+int64_t touched_bytes(const Sweep& sweep) {
+  int64_t total = 0;
+  for (int slot = 0; slot < kSlots; ++slot) {
+    int64_t bytes = size_of(sweep.dtype);
+    for (const Axis& axis : sweep.axes) bytes *= axis.stride[slot] == 0 ? 1 : axis.extent;
+    total += bytes;
+  }
+  return total;
+}
+
+void copy_blocks(const Blocking& blocking, int64_t begin, int64_t end, Stores stores) {
+  const int64_t element = size_of(blocking.sweep().dtype);
+  const bool out_is_contiguous = blocking.is_contiguous(kOut);
+  StagedInput x(blocking, kX);
+  BlockCopy pack(blocking, kX, BlockCopy::Direction::pack);
+  BlockCopy unpack(blocking, kOut, BlockCopy::Direction::unpack);
+  const std::byte* previous = nullptr;
+  Blocking::Cursor cursor(blocking, begin);
+  for (int64_t i = begin; i < end; ++i, cursor.advance()) {
+    const Block& block = cursor.block();
+    std::byte* out = block.data[kOut];
+    if (!out_is_contiguous) {
+      unpack(out, x.read(block), block.short_axes);
+    } else if (stores == Stores::streaming) {
+      stream_copy(out, x.read(block), block.size * element);
+    } else if (block.data[kX] == previous || blocking.is_contiguous(kX)) {
+      std::memcpy(out, x.read(block), static_cast<size_t>(block.size * element));
+    } else {
+      pack(out, block.data[kX], block.short_axes);
+    }
+    previous = block.data[kX];
+  }
+}
+
+void combine_blocks(const Blocking& blocking, MapOp op, int64_t begin, int64_t end, Stores stores) {
+  StagedInput x(blocking, kX);
+  BlockMap first(blocking, op, kOut, kY, stores);
+  const auto each_block = [&](const auto& also) {
+    Blocking::Cursor cursor(blocking, begin);
+    for (int64_t i = begin; i < end; ++i, cursor.advance()) {
+      const std::byte* run = x.read(cursor.block());
+      first(cursor.block(), run);
+      also(cursor.block(), run);
+    }
+  };
+  if (blocking.sweep().data[kSecondOut] == nullptr) return each_block([](auto&&...) {});
+  BlockMap second(blocking, op, kSecondOut, kSecondY, stores);
+  each_block([&](const Block& block, const std::byte* run) { second(block, run); });
+}
+
+void map_blocks(MapOp op, const Sweep& sweep) {
+  const Blocking blocking(sweep, choose_box(sweep));
+  const Stores stores = blocking.count() == 1 ? Stores::cached : stores_for(touched_bytes(sweep));
+  const bool plain = blocking.is_contiguous(kX) && blocking.is_contiguous(kOut);
+  const int threads = threads_for(blocking.count() * kBlockBytes * (plain ? 2 : 3));
+  parallel_ranges(blocking.count(), threads, [&](int64_t begin, int64_t end) {
+    if (op == MapOp::copy) {
+      copy_blocks(blocking, begin, end, stores);
+    } else {
+      combine_blocks(blocking, op, begin, end, stores);
+    }
+    if (stores == Stores::streaming) finish_streaming();
+  });
+}
+
+}  // namespace
+
+void map(MapOp op, const Sweep& sweep) {
+  // Only y can be a single element to the kernels, and both operations commute.
+  const bool swap = sweep.data[kY] != nullptr && sweep.data[kSecondOut] == nullptr &&
+                    !sweep.axes.empty() && sweep.axes.back().stride[kX] == 0;
+  if (!swap) return map_blocks(op, sweep);
+  Sweep swapped = sweep;
+  std::swap(swapped.data[kX], swapped.data[kY]);
+  for (Axis& axis : swapped.axes) std::swap(axis.stride[kX], axis.stride[kY]);
+  map_blocks(op, swapped);
+}
+
+void fill_zero(std::byte* data, int64_t bytes) {
+  const Stores stores = stores_for(bytes);
+  parallel_ranges(ceil_div(bytes, kLineBytes), threads_for(bytes), [&](int64_t begin, int64_t end) {
+    std::byte* from = data + begin * kLineBytes;
+    const int64_t length = std::min(end * kLineBytes, bytes) - begin * kLineBytes;
+    if (stores == Stores::streaming) {
+      stream_zeros(from, length);
+      finish_streaming();
+    } else {
+      std::memset(from, 0, static_cast<size_t>(length));
+    }
+  });
+}
+
+}  // namespace rowkit::cpu

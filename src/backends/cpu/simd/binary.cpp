@@ -1,0 +1,125 @@
+// Element-wise add and mul.
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/simd/binary.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backends/cpu/simd/produce-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace rowkit::cpu::HWY_NAMESPACE {
+namespace {
+
+/// A whole stored vector, widened. A 16-bit one needs two vectors, in whichever order of lanes is
+/// cheapest to undo.
+template <class T>
+struct Widened {
+  using D = hn::ScalableTag<Computed<T>>;
+  using StoredD = hn::ScalableTag<Stored<T>>;
+
+  hn::Vec<D> first;
+  hn::Vec<D> second;
+
+  static HWY_INLINE Widened from(hn::Vec<StoredD> stored) {
+    const D d;
+    if constexpr (std::is_same_v<T, BFloat16>) {
+      const hn::RebindToUnsigned<D> du;
+      const auto pairs = hn::BitCast(du, stored);
+      return {hn::BitCast(d, hn::ShiftLeft<16>(pairs)),
+              hn::BitCast(d, hn::And(pairs, hn::Set(du, 0xFFFF0000U)))};
+    } else if constexpr (std::is_same_v<T, Float16>) {
+      const hn::Half<StoredD> half;
+      return {widen<T>(d, hn::LowerHalf(half, stored)), widen<T>(d, hn::UpperHalf(half, stored))};
+    } else {
+      return {stored, stored};
+    }
+  }
+
+  HWY_INLINE hn::Vec<StoredD> rounded() const {
+    const D d;
+    const StoredD ds;
+    if constexpr (std::is_same_v<T, BFloat16>) {
+      return hn::OddEven(hn::BitCast(ds, nearest_bfloat16(d, second)),
+                         hn::BitCast(ds, hn::ShiftRight<16>(nearest_bfloat16(d, first))));
+    } else if constexpr (std::is_same_v<T, Float16>) {
+      return hn::Combine(ds, narrow<T>(d, second), narrow<T>(d, first));
+    } else {
+      return first;
+    }
+  }
+};
+
+template <MapOp kOp, class T>
+HWY_INLINE auto combine(const Widened<T>& x, const Widened<T>& y) {
+  if constexpr (kOp == MapOp::add) {
+    return Widened<T>{hn::Add(x.first, y.first), hn::Add(x.second, y.second)}.rounded();
+  } else {
+    return Widened<T>{hn::Mul(x.first, y.first), hn::Mul(x.second, y.second)}.rounded();
+  }
+}
+
+template <MapOp kOp, class T>
+void with_run(std::byte* out, const std::byte* x, const std::byte* y, int64_t count,
+              Stores stores) {
+  const typename Widened<T>::StoredD ds;
+  produce(
+      ds, out, count, stores,
+      [&](int64_t offset, auto... lanes) ROWKIT_LAMBDA {
+        return combine<kOp>(Widened<T>::from(load_bits(ds, x + offset, lanes...)),
+                            Widened<T>::from(load_bits(ds, y + offset, lanes...)));
+      },
+      [&](int64_t offset) ROWKIT_LAMBDA {
+        __builtin_prefetch(x + offset);
+        __builtin_prefetch(y + offset);
+      });
+}
+
+template <MapOp kOp, class T>
+void with_number(std::byte* out, const std::byte* x, const std::byte* y, int64_t count,
+                 Stores stores) {
+  const typename Widened<T>::StoredD ds;
+  Computed<T> number;
+  std::memcpy(&number, y, sizeof number);
+  const auto v = hn::Set(typename Widened<T>::D(), number);
+  produce(
+      ds, out, count, stores,
+      [&](int64_t offset, auto... lanes) ROWKIT_LAMBDA {
+        return combine<kOp>(Widened<T>::from(load_bits(ds, x + offset, lanes...)), {v, v});
+      },
+      [&](int64_t offset) ROWKIT_LAMBDA { __builtin_prefetch(x + offset); });
+}
+
+template <MapOp kOp, class T>
+void with_element(std::byte* out, const std::byte* x, const std::byte* y, int64_t count,
+                  Stores stores) {
+  const Computed<T> number = hn::GetLane(load<T>(hn::CappedTag<Computed<T>, 1>(), y));
+  with_number<kOp, T>(out, x, reinterpret_cast<const std::byte*>(&number), count, stores);
+}
+
+template <MapOp kOp, class T>
+Binary variant(SecondOperand second) {
+  if (second == SecondOperand::run) return with_run<kOp, T>;
+  return second == SecondOperand::element ? with_element<kOp, T> : with_number<kOp, T>;
+}
+
+}  // namespace
+
+Binary binary_kernel(MapOp op, DType dtype, SecondOperand second) {
+  return with_number_type(dtype, [&]<class T>(T) {
+    return op == MapOp::add ? variant<MapOp::add, T>(second) : variant<MapOp::mul, T>(second);
+  });
+}
+
+}  // namespace rowkit::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace rowkit::cpu {
+
+HWY_EXPORT(binary_kernel);
+
+Binary binary_kernel(MapOp op, DType dtype, SecondOperand second) {
+  return HWY_DYNAMIC_DISPATCH(binary_kernel)(op, dtype, second);
+}
+
+}  // namespace rowkit::cpu
+#endif

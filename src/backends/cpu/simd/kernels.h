@@ -1,0 +1,149 @@
+// The inner loops, each compiled for every SIMD target. A getter picks the target and the variant
+// once; the code above this folder then plans and walks memory with no knowledge of types or lanes.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "core/backend.h"
+
+namespace rowkit::cpu {
+
+inline constexpr int64_t kLineBytes = 64;
+/// A "padded" buffer has this much room past its end, which a kernel may read or overwrite.
+inline constexpr int64_t kPadBytes = 256;
+
+/// Streaming stores skip the read of the destination, and leave the result out of cache.
+enum class Stores : uint8_t { cached, streaming };
+
+/// Orders this thread's streaming stores. Each thread calls it before it reports its share done.
+void finish_streaming();
+
+// Moving bits.
+
+/// `count` runs of `bytes` bytes each, at any strides and alignment.
+struct Pieces {
+  int64_t count;
+  int64_t bytes;
+  int64_t to_stride;
+  int64_t from_stride;
+};
+using MovePieces = void (*)(std::byte* to, const std::byte* from, const Pieces& pieces);
+
+MovePieces piece_copier(int64_t bytes);
+/// Fills each piece with copies of the one element at its source.
+MovePieces piece_filler(int64_t element_bytes, int64_t bytes);
+
+void stream_copy(std::byte* to, const std::byte* from, int64_t bytes);
+void stream_zeros(std::byte* to, int64_t bytes);
+
+/// Contiguous rows of a table, named by ids, and a strided batch that holds one for each id.
+struct IndexedRows {
+  std::byte* table;
+  int64_t table_stride;
+  std::byte* batch;
+  int64_t batch_stride;
+  int64_t row_bytes;
+  const void* ids;
+  int64_t count;
+  /// How many ids there are from `ids` on, `count` or more: the rest are read only to prefetch.
+  int64_t visible;
+  /// How many rows ahead to prefetch; 0 for none.
+  int64_t distance;
+  /// Gathering gives zeros for this id.
+  int64_t padding;
+};
+using MoveRows = void (*)(const IndexedRows& rows);
+
+MoveRows row_gatherer(int64_t row_bytes, DType id_dtype);
+/// Its ids are int64.
+MoveRows row_scatterer(int64_t row_bytes);
+
+/// Whether all of `count` contiguous ids are within [0, height) or, if it is not negative,
+/// `padding`.
+bool ids_in_range(const void* ids, DType id_dtype, int64_t count, int64_t height, int64_t padding);
+
+// Arithmetic on contiguous runs. "Sums" are arrays in the compute dtype.
+
+enum class SecondOperand : uint8_t {
+  run,
+  /// One value in the operands' dtype.
+  element,
+  /// One value in the compute dtype.
+  number,
+};
+/// `out` may be exactly `x` or `y`.
+using Binary = void (*)(std::byte* out, const std::byte* x, const std::byte* y, int64_t count,
+                        Stores stores);
+Binary binary_kernel(MapOp op, DType dtype, SecondOperand second);
+
+struct SumKernels {
+  /// sums = x * y, or sums += x * y, with y left out if it is null.
+  using Accumulate = void (*)(std::byte* sums, const std::byte* x, const std::byte* y,
+                              int64_t count);
+  Accumulate start;
+  Accumulate add;
+  /// Sums the middle dimension of [outer, middle, inner] into `to`. Both are padded, and `from` is
+  /// overwritten.
+  void (*fold)(std::byte* to, std::byte* from, int64_t outer, int64_t middle, int64_t inner);
+  /// Rounds sums to the dtype. `out` may be exactly `sums`.
+  void (*round)(std::byte* out, const std::byte* sums, int64_t count);
+};
+SumKernels sum_kernels(DType dtype);
+
+// Sums of rows.
+
+/// A position in a list of terms, doubled, plus 1 if that term starts a new sum.
+using TermRef = uint64_t;
+
+struct TermRows {
+  const std::byte* data;
+  int64_t stride;
+  int64_t width;
+  /// Where the memory of the rows ends.
+  const std::byte* end;
+  /// How many rows ahead to prefetch; 0 for none.
+  int64_t distance;
+};
+/// Adds up each sum's terms in order, starting from +0, and writes one row for each to padded
+/// `sums`. `terms[0]` starts a sum. `visible` is as in IndexedRows.
+using SumTerms = void (*)(std::byte* sums, const TermRows& rows, const TermRef* terms,
+                          int64_t count, int64_t visible);
+SumTerms term_summer(DType dtype, int64_t width);
+
+// Optimizer steps.
+
+/// Some rows of a table and of its state, and their summed gradients.
+struct UpdateBatch {
+  std::byte* table;
+  int64_t table_stride;
+  /// With contiguous rows. Null where the rule has no such array.
+  std::array<std::byte*, 2> state;
+  int64_t width;
+  const int64_t* rows;
+  int64_t count;
+  /// As in IndexedRows.
+  int64_t visible;
+  int64_t distance;
+  /// [count, width] and padded, as is `noise`.
+  const std::byte* sums;
+  /// For a 16-bit table, a counter for each element.
+  const uint32_t* noise;
+};
+
+struct UpdateKernels {
+  /// Applies an element-wise rule. Row-wise Adagrad is SGD on gradients that `normalise` has
+  /// scaled.
+  void (*apply)(const RowUpdate& update, const UpdateBatch& batch);
+  /// Adds each row's mean square to its state, and writes its gradient, divided by the root of
+  /// that, to padded `scaled`.
+  void (*normalise)(const RowUpdate& update, const UpdateBatch& batch, std::byte* scaled);
+  /// Writes the counters for a batch.
+  void (*count_noise)(const RowUpdate& update, const UpdateBatch& batch, uint32_t* noise);
+  /// Whether `apply` is efficient on rows of this width; if not, pack them into one long row.
+  bool takes_rows_in_place;
+};
+UpdateKernels update_kernels(DType dtype, optim::Rule rule, int64_t width);
+
+}  // namespace rowkit::cpu

@@ -1,0 +1,110 @@
+// The steps of a reduction: accumulate blocks, fold the accumulator, round.
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/simd/sum.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backends/cpu/simd/produce-inl.h"
+#include "backends/cpu/simd/row_totals-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace rowkit::cpu::HWY_NAMESPACE {
+namespace {
+
+template <class T, bool kAdd, bool kProduct>
+HWY_INLINE void accumulate_terms(std::byte* sums, const std::byte* x, const std::byte* y,
+                                 int64_t count) {
+  using Sum = Computed<T>;
+  const hn::ScalableTag<Sum> d;
+  for_each_vector(d, 0, count, [&](int64_t i, auto... lanes) ROWKIT_LAMBDA {
+    const int64_t offset = i * kBytes<T>;
+    __builtin_prefetch(x + offset + kStreamAhead);
+    auto v = load<T>(d, x + offset, lanes...);
+    if constexpr (kProduct) {
+      __builtin_prefetch(y + offset + kStreamAhead);
+      v = hn::Mul(v, load<T>(d, y + offset, lanes...));
+    }
+    std::byte* sum = sums + i * kBytes<Sum>;
+    if constexpr (kAdd) v = hn::Add(load_bits(d, sum, lanes...), v);
+    store_bits(d, v, sum, lanes...);
+  });
+}
+
+template <class T, bool kAdd>
+void accumulate(std::byte* sums, const std::byte* x, const std::byte* y, int64_t count) {
+  if (y == nullptr) return accumulate_terms<T, kAdd, false>(sums, x, y, count);
+  accumulate_terms<T, kAdd, true>(sums, x, y, count);
+}
+
+/// Sums the rows of each [middle, inner] matrix. A store may run into the next result, which is
+/// written later.
+template <class D, class Sum = hn::TFromD<D>>
+void fold_columns(D d, Sum* to, Sum* from, int64_t outer, int64_t middle, int64_t inner) {
+  const hn::ScalableTag<Sum> whole;
+  constexpr int64_t kLongestChain = 16;
+  for (int64_t matrix = 0; matrix < outer; ++matrix, from += middle * inner, to += inner) {
+    // Adding one half of the rows to the other uses whole vectors, however short the rows are.
+    int64_t rows = middle;
+    while (rows > kLongestChain) {
+      const int64_t moved = rows / 2 * inner;
+      rows -= rows / 2;
+      for_each_vector(whole, 0, moved, [&](int64_t i, auto... lanes) ROWKIT_LAMBDA {
+        auto term = hn::LoadU(whole, from + rows * inner + i);
+        ((term = hn::IfThenElseZero(hn::FirstN(whole, static_cast<size_t>(lanes)), term)), ...);
+        hn::StoreU(hn::Add(hn::LoadU(whole, from + i), term), whole, from + i);
+      });
+    }
+    for (int64_t column = 0; column < inner; column += kLanes<D>) {
+      auto sum = hn::LoadU(d, from + column);
+      for (int64_t row = 1; row < rows; ++row) {
+        sum = hn::Add(sum, hn::LoadU(d, from + row * inner + column));
+      }
+      hn::StoreU(sum, d, to + column);
+    }
+  }
+}
+
+template <class Sum>
+void fold(std::byte* to_bytes, std::byte* from_bytes, int64_t outer, int64_t middle,
+          int64_t inner) {
+  auto* to = reinterpret_cast<Sum*>(to_bytes);
+  auto* from = reinterpret_cast<Sum*>(from_bytes);
+  using D = hn::ScalableTag<Sum>;
+  using Short = hn::Full128<Sum>;
+  if (inner > kLanes<Short>) return fold_columns(D(), to, from, outer, middle, inner);
+  if (inner > 1) return fold_columns(Short(), to, from, outer, middle, inner);
+  const auto itself = [](hn::Vec<D> v) ROWKIT_LAMBDA { return v; };
+  for (int64_t row = 0; row < outer; row += kLanes<D>) {
+    const int64_t count = HWY_MIN(outer - row, kLanes<D>);
+    hn::StoreU(row_totals(D(), from + row * middle, count, middle, itself), D(), to + row);
+  }
+}
+
+template <class T>
+void round_sums(std::byte* out, const std::byte* sums, int64_t count) {
+  const hn::ScalableTag<Computed<T>> d;
+  for_each_vector(d, 0, count, [&](int64_t i, auto... lanes) ROWKIT_LAMBDA {
+    store<T>(d, load_bits(d, sums + i * kBytes<Computed<T>>, lanes...), out + i * kBytes<T>,
+             lanes...);
+  });
+}
+
+}  // namespace
+
+SumKernels sum_kernels(DType dtype) {
+  return with_number_type(dtype, []<class T>(T) {
+    return SumKernels{accumulate<T, false>, accumulate<T, true>, fold<Computed<T>>, round_sums<T>};
+  });
+}
+
+}  // namespace rowkit::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace rowkit::cpu {
+
+HWY_EXPORT(sum_kernels);
+
+SumKernels sum_kernels(DType dtype) { return HWY_DYNAMIC_DISPATCH(sum_kernels)(dtype); }
+
+}  // namespace rowkit::cpu
+#endif

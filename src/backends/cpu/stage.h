@@ -1,0 +1,93 @@
+// Shows one operand's part of each block as a contiguous run.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+
+#include "backends/cpu/blocks.h"
+#include "backends/cpu/simd/kernels.h"
+
+namespace rowkit::cpu {
+
+/// Copies between an operand's part of a block and a contiguous run.
+class BlockCopy {
+ public:
+  enum class Direction : uint8_t { pack, unpack };
+
+  BlockCopy(const Blocking& blocking, Slot slot, Direction direction)
+      : blocking_(blocking), slot_(slot), direction_(direction) {}
+
+  void operator()(std::byte* to, const std::byte* from, uint32_t short_axes);
+
+ private:
+  struct Loop {
+    int64_t extent;
+    int64_t to_stride;
+    int64_t from_stride;
+  };
+
+  void plan(uint32_t short_axes);
+  void run(int loop, std::byte* to, const std::byte* from) const;
+
+  const Blocking& blocking_;
+  Slot slot_;
+  Direction direction_;
+  std::optional<uint32_t> planned_for_;
+  /// The loops round `move_`, outermost first.
+  PerDimension<Loop, 2 * kMaxRank> loops_;
+  Pieces pieces_{};
+  MovePieces move_ = nullptr;
+};
+
+class StagedInput {
+ public:
+  StagedInput(const Blocking& blocking, Slot slot)
+      : slot_(slot),
+        contiguous_(blocking.is_contiguous(slot)),
+        pack_(blocking, slot, BlockCopy::Direction::pack) {}
+
+  /// The operand itself if it is contiguous. A stretched operand that several blocks in a row
+  /// share, such as a bias, is packed once for all of them.
+  const std::byte* read(const Block& block) {
+    const std::byte* from = block.data[slot_];
+    if (contiguous_) return from;
+    if (from != packed_from_ || block.short_axes != packed_short_axes_) {
+      pack_(buffer_.data(), from, block.short_axes);
+      packed_from_ = from;
+      packed_short_axes_ = block.short_axes;
+    }
+    return buffer_.data();
+  }
+
+ private:
+  Slot slot_;
+  bool contiguous_;
+  BlockCopy pack_;
+  const std::byte* packed_from_ = nullptr;
+  uint32_t packed_short_axes_ = 0;
+  alignas(kLineBytes) std::array<std::byte, kBlockBytes> buffer_;
+};
+
+/// Computes out = x op y on each block that it is given, for one choice of out and y.
+class BlockMap {
+ public:
+  BlockMap(const Blocking& blocking, MapOp op, Slot out, Slot y, Stores stores);
+
+  void operator()(const Block& block, const std::byte* x);
+
+ private:
+  Slot out_slot_;
+  Slot y_slot_;
+  bool out_is_contiguous_;
+  SecondOperand second_;
+  Stores stores_;
+  Binary kernel_;
+  std::array<std::byte, sizeof(double)> number_{};
+  BlockCopy unpack_;
+  StagedInput y_;
+  alignas(kLineBytes) std::array<std::byte, kBlockBytes> result_;
+};
+
+}  // namespace rowkit::cpu

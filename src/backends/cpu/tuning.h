@@ -1,0 +1,37 @@
+// Choices that depend on the size of the work and of the processor's caches. None changes a result.
+#pragma once
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdint>
+
+#include "backends/cpu/simd/kernels.h"
+#include "core/layout.h"
+
+namespace rowkit::cpu {
+
+/// Stream a result only if the call touches more than the last-level cache holds: until then, the
+/// result's reader finds it there. Virtual machines report a whole socket's cache, hence the cap.
+inline Stores stores_for(int64_t touched_bytes) {
+  constexpr int64_t kLeast = int64_t{8} << 20;
+  constexpr int64_t kMost = int64_t{24} << 20;
+  if (touched_bytes <= kLeast) return Stores::cached;
+  static const int64_t limit =
+      std::clamp<int64_t>(sysconf(_SC_LEVEL3_CACHE_SIZE) / 4 * 3, kLeast, kMost);
+  return touched_bytes > limit ? Stores::streaming : Stores::cached;
+}
+
+/// How many rows ahead to prefetch, to keep the core's queue of misses full; 0 if the rows are in a
+/// near cache anyway.
+inline int64_t prefetch_distance(int64_t row_bytes, int64_t table_bytes) {
+  constexpr int64_t kNearCacheBytes = int64_t{1} << 20;
+  constexpr int64_t kLinesInFlight = 64;
+  if (table_bytes <= kNearCacheBytes || row_bytes == 0) return 0;
+  return std::max<int64_t>(kLinesInFlight / ceil_div(row_bytes, kLineBytes), 2);
+}
+
+/// What reaching one scattered row costs, in the bytes that could be streamed meanwhile.
+inline int64_t row_cost(int64_t row_bytes) { return 2 * row_bytes + 2 * kLineBytes; }
+
+}  // namespace rowkit::cpu

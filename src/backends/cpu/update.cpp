@@ -1,0 +1,94 @@
+// An optimizer step: each batch of summed gradients is applied while it is in the cache.
+#include <vector>
+
+#include "backends/cpu/primitives.h"
+#include "backends/cpu/row_sums.h"
+#include "backends/cpu/tuning.h"
+
+namespace rowkit::cpu {
+namespace {
+
+class Updater {
+ public:
+  /// Spare buffers: a packed copy of each of `arrays_`, the noise, and normalised gradients.
+  enum Spare : uint8_t { kNoise = 3, kScaled, kSpares };
+
+  explicit Updater(const RowUpdate& update)
+      : update_(update),
+        kernels_(update_kernels(update.table.dtype(), update.rule, update.table.shape()[1])) {
+    arrays_.emplace_back(update.table);
+    int64_t all_bytes = update.table.bytes();
+    for (const Tensor& state : update.state) {
+      if (state.rank() != 2) continue;
+      arrays_.emplace_back(state);
+      all_bytes += state.bytes();
+    }
+    for (const TableRows& array : arrays_) row_bytes_ += array.row_bytes();
+    distance_ = prefetch_distance(row_bytes_, all_bytes);
+  }
+
+  int64_t cost_per_row() const { return row_cost(2 * row_bytes_); }
+
+  void operator()(const SumBatch& sums) const {
+    const auto spare = [&](size_t i) {
+      return sums.spare + static_cast<int64_t>(i) * sums.spare_stride;
+    };
+    UpdateBatch batch{.table = update_.table.data(),
+                      .table_stride = update_.table.strides()[0],
+                      .state = {update_.state[0].data(), update_.state[1].data()},
+                      .width = update_.table.shape()[1],
+                      .rows = static_cast<const int64_t*>(sums.rows.ids),
+                      .count = sums.rows.count,
+                      .visible = sums.rows.visible,
+                      .distance = distance_,
+                      .sums = sums.sums,
+                      .noise = nullptr};
+    if (update_.rule == optim::Rule::rowwise_adagrad) {
+      kernels_.normalise(update_, batch, spare(kScaled));
+      batch.sums = spare(kScaled);
+    }
+    if (size_of(update_.table.dtype()) == 2) {
+      auto* noise = reinterpret_cast<uint32_t*>(spare(kNoise));
+      kernels_.count_noise(update_, batch, noise);
+      batch.noise = noise;
+    }
+    if (kernels_.takes_rows_in_place && arrays_[0].has_contiguous_rows()) {
+      return kernels_.apply(update_, batch);
+    }
+
+    // Packed end to end, short or strided rows become one long row of whole vectors.
+    for (size_t i = 0; i < arrays_.size(); ++i) {
+      arrays_[i].gather(sums.rows, spare(i), arrays_[i].row_bytes());
+    }
+    const int64_t only_row = 0;
+    kernels_.apply(update_, {.table = spare(0),
+                             .table_stride = 0,
+                             .state = {spare(1), spare(2)},
+                             .width = batch.count * batch.width,
+                             .rows = &only_row,
+                             .count = 1,
+                             .visible = 1,
+                             .distance = 0,
+                             .sums = batch.sums,
+                             .noise = batch.noise});
+    const IdRange in_cache{sums.rows.ids, batch.count, 0};
+    for (size_t i = 0; i < arrays_.size(); ++i) arrays_[i].scatter(in_cache, spare(i));
+  }
+
+ private:
+  const RowUpdate& update_;
+  UpdateKernels kernels_;
+  /// The table, then each state array that has a value for each of its elements.
+  std::vector<TableRows> arrays_;
+  int64_t row_bytes_ = 0;
+  int64_t distance_ = 0;
+};
+
+}  // namespace
+
+void update_rows(const RowTerms& terms, const RowUpdate& update) {
+  const Updater updater(update);
+  RowSums(terms, Updater::kSpares, updater.cost_per_row()).for_each_batch(updater);
+}
+
+}  // namespace rowkit::cpu

@@ -1,0 +1,40 @@
+// The defaults of a back end's optional primitives.
+#include "core/backend.h"
+
+#include <algorithm>
+
+#include "core/message.h"
+
+namespace rowkit {
+
+std::optional<int64_t> Backend::find_bad_id(const Stream& /*stream*/, const Tensor& ids,
+                                            int64_t height, int64_t padding) {
+  return cpu_backend().find_bad_id({}, ids.to({}), height, padding);
+}
+
+void Backend::product_pair(const Stream& stream, const Sweep& sweep) {
+  for (const auto [out, y] : {std::array{kOut, kY}, std::array{kSecondOut, kSecondY}}) {
+    Sweep product(sweep.dtype);
+    product.data = {sweep.data[out], sweep.data[kX], sweep.data[y]};
+    for (const Axis& axis : sweep.axes) {
+      product.append({axis.extent, {axis.stride[out], axis.stride[kX], axis.stride[y]}});
+    }
+    if (product.sums()) {
+      reduce(stream, product);
+    } else {
+      simplify(product.axes);
+      map(stream, MapOp::mul, product);
+    }
+  }
+}
+
+MergedRows Backend::merge_rows(const Stream& /*stream*/, const RowTerms& /*terms*/) {
+  fail<DeviceError>("the ", kind(), " back end has no merge_rows, which sparse gradients need");
+}
+
+void Backend::update_rows(const Stream& /*stream*/, const RowTerms& /*terms*/,
+                          const RowUpdate& /*update*/) {
+  fail<DeviceError>("the ", kind(), " back end has no update_rows, which the optimizers need");
+}
+
+}  // namespace rowkit

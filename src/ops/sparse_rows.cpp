@@ -1,0 +1,95 @@
+#include "ops/sparse_rows.h"
+
+#include <algorithm>
+#include <atomic>
+#include <memory>
+#include <utility>
+
+#include "ops/rows.h"
+
+namespace rowkit {
+
+struct SparseRows::Keys {
+  Keys(const Tensor& list, int64_t table_height) : rows(list.read_only()), height(table_height) {}
+  ~Keys() { delete index.load(); }
+  Keys(const Keys&) = delete;
+  Keys& operator=(const Keys&) = delete;
+
+  Tensor rows;
+  int64_t height;
+  /// Owned. Not behind a lock, which a fork could leave held.
+  mutable std::atomic<const KeyIndex*> index = nullptr;
+};
+
+namespace {
+
+Tensor int64_copy(const Tensor& ids) {
+  if (ids.dtype() == DType::int64) return ids.clone();
+  const Tensor narrow = ids.to({}).contiguous();
+  const Tensor wide = Tensor::empty(ids.shape(), DType::int64);
+  std::copy_n(narrow.data<int32_t>(), ids.size(), wide.data<int64_t>());
+  return wide.to(ids.device());
+}
+
+void expect_row_for_each_key(const Call& call, const Tensor& rows, const Tensor& values) {
+  call.expect_ids("rows", rows);
+  call.expect_rank("rows", rows, 1);
+  call.expect_rank("values", values, 2);
+  call.expect_shape("values", values, {rows.size(), values.shape()[1]});
+}
+
+}  // namespace
+
+SparseRows::SparseRows(const Tensor& rows, Tensor values, int64_t height)
+    : values_(std::move(values)) {
+  const Call call("SparseRows", "values", values_, Takes::floats);
+  expect_row_for_each_key(call, rows, values_);
+  if (height < 0) call.fail("height is ", height, ", expected 0 or more");
+  const Tensor copy = call.run([&](auto&&...) { return int64_copy(rows); });
+  keys_ = std::make_shared<Keys>(checked_ids(call, "rows", copy, height, kNoPadding), height);
+}
+
+SparseRows::SparseRows(std::shared_ptr<const Keys> keys, Tensor values)
+    : keys_(std::move(keys)), values_(std::move(values)) {}
+
+const Tensor& SparseRows::rows() const { return keys_->rows; }
+int64_t SparseRows::height() const { return keys_->height; }
+
+SparseRows SparseRows::merged() const {
+  const Call call("SparseRows.merged", "values", values_, Takes::floats);
+  return SparseRowsAccess::sum_of(call, SparseRowsAccess::terms(call, *this));
+}
+
+Tensor SparseRows::to_dense() const {
+  const Call call("SparseRows.to_dense", "values", values_, Takes::floats);
+  return dense_sum(call, SparseRowsAccess::terms(call, *this));
+}
+
+SparseRows SparseRows::with_values(Tensor values) const {
+  expect_row_for_each_key(Call("SparseRows", "values", values, Takes::floats), rows(), values);
+  return {keys_, std::move(values)};
+}
+
+SparseRows SparseRowsAccess::sum_of(const Call& call, const RowTerms& terms) {
+  const MergedRows merged = call.run([&](Backend& backend, const Stream& stream) {
+    if (terms.ids.size() > 0) return backend.merge_rows(stream, terms);
+    return MergedRows{Tensor::empty({0}, DType::int64, call.device()), terms.values.clone()};
+  });
+  return {std::make_shared<SparseRows::Keys>(merged.rows, terms.height), merged.values};
+}
+
+RowTerms SparseRowsAccess::terms(const Call& call, const SparseRows& sparse) {
+  return {sparse.rows(), as_rows(call, sparse.values()), sparse.height()};
+}
+
+const KeyIndex& SparseRowsAccess::index(const SparseRows& sparse) {
+  const KeyIndex* known = sparse.keys_->index;
+  if (known != nullptr) return *known;
+  const Tensor keys = sparse.rows().to({});
+  auto built = std::make_unique<KeyIndex>(
+      std::span(keys.data<const int64_t>(), static_cast<size_t>(keys.size())));
+  return sparse.keys_->index.compare_exchange_strong(known, built.get()) ? *built.release()
+                                                                         : *known;
+}
+
+}  // namespace rowkit
