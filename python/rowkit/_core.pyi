@@ -55,6 +55,35 @@ def lookup_grad(
     padding_idx: SupportsIndex | None = None,
     sparse: bool = False,
 ) -> _Array: ...
+def pooled_lookup(
+    table: _Array | SparseRows,
+    ids: _Ids,
+    offsets: _Ids,
+    *,
+    mode: str = "sum",
+    weights: _Array | None = None,
+    padding_idx: SupportsIndex | None = None,
+    out: _Array | None = None,
+) -> _Array: ...
+def pooled_lookup_grad(
+    grad: _Array,
+    table: _Array | SparseRows,
+    ids: _Ids,
+    offsets: _Ids,
+    *,
+    mode: str = "sum",
+    weights: _Array | None = None,
+    padding_idx: SupportsIndex | None = None,
+    sparse: bool = False,
+) -> _Array | SparseRows: ...
+def pooled_weights_grad(
+    grad: _Array,
+    table: _Array | SparseRows,
+    ids: _Ids,
+    offsets: _Ids,
+    *,
+    padding_idx: SupportsIndex | None = None,
+) -> _Array: ...
 def add(
     x: _Array | float,
     y: _Array | float,
@@ -153,3 +182,73 @@ def empty_cache() -> None: ...
 def simd_targets() -> list[str]: ...
 def simd_target() -> str: ...
 def set_simd_target(name: str) -> None: ...
+
+# For the framework front ends only. Each call serves any number of tables.
+
+# (index into `tables`, mode, padding_idx or None)
+_Feature: TypeAlias = tuple[int, str, int | None]
+# How `bags` cuts the ids, feature after feature, into as many bags for each feature:
+# "offsets" has one entry more than there are bags, "starts" lacks that last entry, "lengths" has
+# each bag's size, and with "rows" `bags` is None and each row of two-dimensional ids is a bag.
+_BagFormat: TypeAlias = Literal["offsets", "starts", "lengths", "rows"]
+
+class TableGrad:
+    """A table's gradient, checked but not yet summed.
+
+    It has its own copy of the ids, offsets and weights. It keeps the output gradient alive and
+    reads it later, so that array must be neither changed nor resized.
+    """
+
+# Several TableGrads of one table add up. (rows, values) is a sparse gradient: `rows` has any shape
+# and may repeat, and `values` is [rows.size, D].
+_Terms: TypeAlias = Sequence[TableGrad | tuple[_Array, _Array]]
+
+def lookup_terms(grad: _Array, ids: _Ids, num_rows: int, padding_idx: int | None) -> TableGrad: ...
+def pool_features(
+    tables: Sequence[_Array],
+    features: Sequence[_Feature],
+    ids: _Ids,
+    bags: _Ids | None,
+    bag_format: _BagFormat,
+    weights: _Array | None,
+) -> _Array:
+    """[bags of one feature, the features' widths added up]. `weights` has the shape of `ids`."""
+
+def pool_features_terms(
+    grad: _Array,
+    tables: Sequence[_Array],
+    features: Sequence[_Feature],
+    ids: _Ids,
+    bags: _Ids | None,
+    bag_format: _BagFormat,
+    weights: _Array | None,
+) -> list[TableGrad]:
+    """One for each table; it has no terms if no feature uses the table."""
+
+def pool_features_weights_grad(
+    grad: _Array,
+    tables: Sequence[_Array],
+    features: Sequence[_Feature],
+    ids: _Ids,
+    bags: _Ids | None,
+    bag_format: _BagFormat,
+) -> _Array: ...
+def sparse_grads(tables: Sequence[_Array], grads: Sequence[_Terms]) -> list[tuple[_Array, _Array]]:
+    """For each table, ascending unique int64 rows of shape [1, u], and their [u, D] sums."""
+
+def dense_grads(tables: Sequence[_Array], grads: Sequence[_Terms]) -> list[_Array]: ...
+def step_tables(
+    rule: Literal["SGD", "Adagrad", "RowwiseAdagrad", "Adam"],
+    options: Mapping[str, Any],
+    tables: Sequence[_Array],
+    states: Sequence[Sequence[_Array]],
+    steps: Sequence[int],
+    grads: Sequence[_Terms | _Array],
+) -> None:
+    """One step on each [N, D] table, in place. All of them are checked before any is changed.
+
+    `options` has the keyword arguments of the `rowkit.optim` class. `states` has each table's
+    contiguous state arrays, in the order of their names, and `steps` the number of this step, from
+    1. A gradient that is an array is dense: every row counts as touched. The tables may differ in
+    dtype. Their version counters are raised.
+    """
