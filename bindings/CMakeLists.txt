@@ -12,8 +12,11 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   numpy.cpp
   operators.cpp
   optim.cpp
+  optim_options.cpp
+  pooled.cpp
   registry.cpp
-  runtime.cpp)
+  runtime.cpp
+  table_grads.cpp)
 target_include_directories(_core PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(_core PRIVATE rowkit Python::NumPy ${CMAKE_DL_LIBS} rowkit_warnings)
 target_compile_definitions(_core PRIVATE ROWKIT_VERSION="${PROJECT_VERSION}")

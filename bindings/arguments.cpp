@@ -11,7 +11,7 @@ int64_t to_integer(const Argument& argument) {
   int overflow = 0;
   const int64_t value = PyLong_AsLongLongAndOverflow(index.ptr(), &overflow);
   if (overflow != 0)
-    argument.fail<ValueError>("is ", nb::str(index).c_str(), ", which does not fit 64 bits");
+    argument.fail<ValueError>("is ", text_of(index), ", which does not fit 64 bits");
   return value;
 }
 
@@ -61,9 +61,29 @@ Dims to_dims(const Argument& argument) {
   }
   Dims dims;
   for (const nb::handle item : to_list(argument, "integers")) {
+    if (!PyLong_Check(item.ptr()) && PySequence_Size(item.ptr()) > 1) {
+      argument.fail<ValueError>("has a rank above 1, expected a flat list of integers");
+    }
+    PyErr_Clear();
     dims.push_back(to_integer(argument.with(item)));
   }
   return dims;
+}
+
+std::string to_name(const Argument& argument) {
+  if (!nb::isinstance<nb::str>(argument.object)) argument.fail_type("a string");
+  return nb::borrow<nb::str>(argument.object).c_str();
+}
+
+size_t to_choice(const Argument& argument, std::initializer_list<std::string_view> choices) {
+  const auto* found = nb::isinstance<nb::str>(argument.object)
+                          ? std::ranges::find(choices, to_name(argument))
+                          : choices.end();
+  if (found == choices.end()) {
+    argument.fail<ValueError>("is ", nb::repr(argument.object).c_str(), ", expected one of ",
+                              joined(choices));
+  }
+  return static_cast<size_t>(found - choices.begin());
 }
 
 }  // namespace rowkit::python

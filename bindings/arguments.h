@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <string_view>
 
 #include "core/message.h"
@@ -30,6 +31,9 @@ struct Argument {
   Argument with(nb::handle item) const { return {op, name, item}; }
 };
 
+/// Python's str().
+inline std::string text_of(nb::handle object) { return nb::str(object).c_str(); }
+
 int64_t to_integer(const Argument& argument);
 std::optional<int64_t> to_optional_integer(const Argument& argument);
 double to_real(const Argument& argument);
@@ -38,6 +42,21 @@ bool to_flag(const Argument& argument);
 nb::list to_list(const Argument& argument, std::string_view expected);
 /// An integer, or a sequence or array of them.
 Dims to_dims(const Argument& argument);
+
+std::string to_name(const Argument& argument);
+/// The position of a string among `choices`.
+size_t to_choice(const Argument& argument, std::initializer_list<std::string_view> choices);
+
+/// Calls `read` with each entry of a mapping, as an argument named by its key.
+template <class Read>
+void for_each_entry(const Argument& mapping, const Read& read) {
+  if (!nb::hasattr(mapping.object, "items")) mapping.fail_type("a dict");
+  for (const nb::handle item : mapping.object.attr("items")()) {
+    const std::string key = to_name(mapping.with(nb::object(item[0])));
+    const nb::object value = item[1];
+    read(Argument{mapping.op, key, value});
+  }
+}
 
 /// A keyword or positional argument that may be None, which nanobind refuses by default with a
 /// message that names nothing.

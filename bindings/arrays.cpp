@@ -35,7 +35,46 @@ Array to_ids(const Argument& argument) {
   if (!array.is_valid()) argument.fail<ValueError>("is not a rectangular list of integers");
   // NumPy takes an empty list for floats.
   if (nb::cast<int64_t>(array.attr("size")) == 0) array = array.attr("astype")("int64");
+  // It also turns to other dtypes for an integer that int64 cannot hold.
+  if (PyList_Check(argument.object.ptr()) && text_of(array.attr("dtype").attr("kind")) != "i") {
+    for (const nb::handle item : argument.object) {
+      if (PyLong_Check(item.ptr())) to_integer(argument.with(item));
+    }
+  }
   return from_numpy(argument, std::move(array));
+}
+
+Tensor Array::owning() const {
+  struct Held {
+    std::shared_ptr<void> owner;
+    nb::object object;
+  };
+  const std::shared_ptr<Held> held(new Held{tensor.owner(), object}, [](Held* last) {
+    const nb::gil_scoped_acquire locked;
+    delete last;
+  });
+  return Tensor::borrow(tensor.data<const void>(), tensor.dtype(), tensor.shape(),
+                        {tensor.strides(), tensor.device(), held});
+}
+
+ArrayList::ArrayList(const Argument& argument) : objects(to_list(argument, "a list of arrays")) {
+  tensors.reserve(objects.size());
+  frameworks.reserve(objects.size());
+  for (const nb::handle object : objects) {
+    frameworks.push_back(framework_of(object));
+    if (frameworks.back() == nullptr) argument.with(object).fail_type("an array");
+    tensors.push_back(frameworks.back()->view(argument.with(object)));
+  }
+}
+
+void ArrayList::mark_written() const {
+  std::vector<nb::handle> alike;
+  for (size_t i = 0; i < frameworks.size(); ++i) {
+    alike.emplace_back(PyList_GET_ITEM(objects.ptr(), i));
+    if (i + 1 < frameworks.size() && frameworks[i + 1] == frameworks[i]) continue;
+    frameworks[i]->mark_written(alike);
+    alike.clear();
+  }
 }
 
 Output::Output(std::string_view op, nb::handle out) {
@@ -47,7 +86,7 @@ Output::Output(std::string_view op, nb::handle out) {
 
 nb::object Output::finish(const Tensor& result, const Framework& framework) const {
   if (!array_) return framework.wrap(result);
-  array_->framework->mark_written(array_->object);
+  array_->framework->mark_written(std::array<nb::handle, 1>{array_->object});
   return array_->object;
 }
 

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <optional>
+#include <span>
+#include <vector>
 
 #include "arguments.h"
 #include "rowkit/broadcast.h"
@@ -18,8 +20,8 @@ class Framework {
   virtual Tensor view(const Argument& argument) const = 0;
   /// An array that shares the tensor's memory, which the tensor must own.
   virtual nb::object wrap(const Tensor& tensor) const = 0;
-  /// Tells the framework's autograd that an array has been changed in place.
-  virtual void mark_written(nb::handle /*object*/) const {}
+  /// Tells the framework's autograd that arrays have been changed in place.
+  virtual void mark_written(std::span<const nb::handle> /*objects*/) const {}
 };
 
 const Framework& numpy_framework();
@@ -31,6 +33,19 @@ struct Array {
   const Framework* framework;
   /// Keeps the memory alive.
   nb::object object;
+
+  /// A tensor that itself keeps the object alive, for use after this call has returned.
+  Tensor owning() const;
+};
+
+/// The arrays of a sequence.
+struct ArrayList {
+  explicit ArrayList(const Argument& argument);
+  void mark_written() const;
+
+  nb::list objects;
+  std::vector<Tensor> tensors;
+  std::vector<const Framework*> frameworks;
 };
 
 Array to_array(const Argument& argument);

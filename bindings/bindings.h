@@ -4,6 +4,7 @@
 #include <nanobind/nanobind.h>
 
 #include <cstdint>
+#include <limits>
 
 namespace rowkit::python {
 
@@ -12,8 +13,10 @@ namespace nb = nanobind;
 void bind_containers(nb::module_& module);
 void bind_operators(nb::module_& module);
 void bind_optimizers(nb::module_& module);
+void bind_pooled(nb::module_& module);
 void bind_registry(nb::module_& module);
 void bind_runtime(nb::module_& module);
+void bind_table_grads(nb::module_& module);
 
 /// Moves rowkit's work to PyTorch's thread pool, if PyTorch has been imported by now.
 void share_torch_threads();
@@ -28,6 +31,8 @@ auto run_released(double elements, const Work& work) {
   const nb::gil_scoped_release released;
   return work();
 }
+
+inline constexpr double kUnbounded = std::numeric_limits<double>::infinity();
 
 constexpr double product(int64_t a, int64_t b) {
   return static_cast<double>(a) * static_cast<double>(b);

@@ -38,6 +38,11 @@ nb::object to_dense(const PySparseRows& self) {
   return self.framework->wrap(run_released(elements, [&] { return sparse.to_dense(); }));
 }
 
+nb::handle values_of(nb::handle table) {
+  const auto* keyed = framework_of(table) != nullptr ? nullptr : instance_of<PySparseRows>(table);
+  return keyed != nullptr ? nb::handle(keyed->values) : table;
+}
+
 void construct_ragged(PyRagged* self, nb::handle values, nb::handle lod) {
   const Argument levels{"Ragged", "lod", lod};
   Lod offsets;
@@ -63,8 +68,19 @@ SparseRows PySparseRows::view(std::string_view op) const {
   return keys.with_values(framework->view({op, "values", values}));
 }
 
+TableArgument::TableArgument(const Argument& argument)
+    : array_(to_array(argument.with(values_of(argument.object)))) {
+  if (!array_.object.is(argument.object) && nb::isinstance<PySparseRows>(argument.object)) {
+    keyed_ = nb::cast<const PySparseRows&>(argument.object).keys.with_values(array_.tensor);
+  }
+}
+
+double TableArgument::elements_in(int64_t rows) const {
+  return product(rows, array_.tensor.rank() == 0 ? 1 : array_.tensor.shape().back());
+}
+
 void bind_containers(nb::module_& module) {
-  nb::class_<PySparseRows>(module, "SparseRows",
+  nb::class_<PySparseRows>(module, "SparseRows", collected<PySparseRows, &PySparseRows::values>(),
                            "A [height, D] array of which only `rows` are stored. Repeats add up.")
       .def("__init__", construct_sparse, any("rows"), any("values"), any("height"))
       .def_prop_ro("rows", rows_of, "The row numbers, as int64. They cannot be changed.")
@@ -82,7 +98,7 @@ void bind_containers(nb::module_& module) {
                        ", ", self.keys.width(), ") ", self.keys.values().dtype(), " array>");
       });
 
-  nb::class_<PyRagged>(module, "Ragged",
+  nb::class_<PyRagged>(module, "Ragged", collected<PyRagged, &PyRagged::values>(),
                        "An array whose dimension 0 is cut into sequences by levels of offsets.")
       .def("__init__", construct_ragged, any("values"), any("lod"))
       .def_ro("values", &PyRagged::values)

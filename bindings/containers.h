@@ -3,6 +3,7 @@
 #pragma once
 
 #include "arrays.h"
+#include "rowkit/lookup.h"
 #include "rowkit/ragged.h"
 #include "rowkit/sparse_rows.h"
 
@@ -22,6 +23,34 @@ struct PyRagged {
   nb::object values;
   Lod lod;
 };
+
+/// An argument that is an array or a SparseRows.
+class TableArgument {
+ public:
+  explicit TableArgument(const Argument& argument);
+
+  Table view() const { return keyed_ ? Table(*keyed_) : Table(array_.tensor); }
+  const Framework& framework() const { return *array_.framework; }
+  /// How many elements this many rows have.
+  double elements_in(int64_t rows) const;
+
+ private:
+  Array array_;
+  std::optional<SparseRows> keyed_;
+};
+
+/// Shows the garbage collector the array that a T holds, since that array may refer back to it.
+template <class T, nb::object T::* kArray>
+nb::type_slots collected() {
+  const traverseproc traverse = [](PyObject* self, visitproc visit, void* arg) {
+    Py_VISIT(Py_TYPE(self));
+    if (nb::inst_ready(self)) Py_VISIT((nb::inst_ptr<T>(self)->*kArray).ptr());
+    return 0;
+  };
+  static const std::array<PyType_Slot, 2> slots{
+      {{Py_tp_traverse, reinterpret_cast<void*>(traverse)}, {}}};
+  return {slots.data()};
+}
 
 /// Null if the object is not a T.
 template <class T>

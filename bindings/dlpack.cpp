@@ -49,7 +49,7 @@ DType dtype_from(const Argument& argument, nb::dlpack::dtype given) {
   const nb::object name = nb::getattr(argument.object, "dtype", nb::none());
   refuse_dtype(argument, name.is_none() ? message("DLPack type ", int{given.code}, " of ",
                                                   int{given.bits}, " bits")
-                                        : nb::str(name).c_str());
+                                        : text_of(name));
 }
 
 Device device_from(const Argument& argument, nb::dlpack::device device) {
@@ -113,6 +113,7 @@ class Producer : public Framework {
       const std::string_view name = package.is_none() ? "" : PyModule_GetName(package.ptr());
       if (name == "torch") {
         bump_version_ = package.attr("autograd").attr("graph").attr("increment_version");
+        bumps_many_ = true;
         is_lazily_negated_ = package.attr("Tensor").attr("is_neg");
       } else if (name == "paddle") {
         bump_version_ = package.attr("Tensor").attr("_bump_inplace_version");
@@ -138,8 +139,15 @@ class Producer : public Framework {
                                                    dl.strides, dl.dtype, dl.device.device_type));
   }
 
-  void mark_written(nb::handle object) const final {
-    if (bump_version_.is_valid()) bump_version_(object);
+  void mark_written(std::span<const nb::handle> objects) const final {
+    if (!bump_version_.is_valid()) return;
+    nb::list all;
+    for (const nb::handle object : objects) all.append(object);
+    if (bumps_many_) {
+      bump_version_(all);
+    } else {
+      for (const nb::handle object : objects) bump_version_(object);
+    }
   }
 
  protected:
@@ -166,12 +174,14 @@ class Producer : public Framework {
  private:
   /// The loaded top-level package that defines a type; None if there is none.
   static nb::object package_of(nb::handle type) {
-    const nb::object name = nb::str(type.attr("__module__")).attr("partition")(".")[0];
-    return nb::handle(PyImport_GetModuleDict()).attr("get")(name);
+    const std::string module = text_of(type.attr("__module__"));
+    return nb::handle(PyImport_GetModuleDict())
+        .attr("get")(module.substr(0, module.find('.')).c_str());
   }
 
   nb::object from_dlpack_;
   nb::object bump_version_;
+  bool bumps_many_ = false;
   nb::object is_lazily_negated_;
 };
 
@@ -206,7 +216,7 @@ class Exchanger final : public Producer {
 
   [[noreturn]] static void refuse(const Argument& argument) {
     const nb::python_error error;
-    const std::string reason = nb::str(error.value()).c_str();
+    const std::string reason = text_of(error.value());
     argument.fail<TypeError>("is not a plain dense array: ", reason.substr(0, reason.find('\n')));
   }
 

@@ -32,6 +32,8 @@ NB_MODULE(_core, module) {
   bind_containers(module);
   bind_operators(module);
   bind_optimizers(module);
+  bind_table_grads(module);
+  bind_pooled(module);
   bind_registry(module);
   bind_runtime(module);
 }

@@ -48,7 +48,7 @@ class NumPy final : public Framework {
   Tensor view(const Argument& argument) const override {
     auto* array = reinterpret_cast<PyArrayObject*>(argument.object.ptr());
     const std::optional<DType> dtype = dtype_from(PyArray_DESCR(array));
-    if (!dtype) refuse_dtype(argument, nb::str(argument.object.attr("dtype")).c_str());
+    if (!dtype) refuse_dtype(argument, text_of(argument.object.attr("dtype")));
     if (PyArray_ISBYTESWAPPED(array)) {
       argument.fail<TypeError>("is ", *dtype, " in swapped byte order, expected the native order");
     }

@@ -6,27 +6,18 @@
 namespace rowkit::python {
 namespace {
 
-double size_of_rows(const Tensor& table, int64_t count) {
-  return product(count, table.rank() == 0 ? 1 : table.shape().back());
-}
-
 nb::object py_lookup(nb::handle table, nb::handle ids, nb::handle padding_idx, nb::handle out) {
+  const TableArgument given({"lookup", "table", table});
+
   const Array given_ids = to_ids({"lookup", "ids", ids});
   const Output output("lookup", out);
   LookupOptions options;
   options.padding_idx = to_optional_integer({"lookup", "padding_idx", padding_idx});
   output.lend(options.out);
-  const auto run = [&](const auto& rows, const Tensor& values, const Framework& framework) {
-    return output.finish(run_released(size_of_rows(values, given_ids.tensor.size()),
-                                      [&] { return lookup(rows, given_ids.tensor, options); }),
-                         framework);
-  };
-  if (const auto* keyed = framework_of(table) ? nullptr : instance_of<PySparseRows>(table)) {
-    const SparseRows rows = keyed->view("lookup");
-    return run(rows, rows.values(), *keyed->framework);
-  }
-  const Array dense = to_array({"lookup", "table", table});
-  return run(dense.tensor, dense.tensor, *dense.framework);
+  const Tensor result = run_released(given.elements_in(given_ids.tensor.size()), [&] {
+    return lookup(given.view(), given_ids.tensor, options);
+  });
+  return output.finish(result, given.framework());
 }
 
 nb::object py_lookup_grad(nb::handle grad, nb::handle ids, nb::handle num_rows,
@@ -42,7 +33,8 @@ nb::object py_lookup_grad(nb::handle grad, nb::handle ids, nb::handle num_rows,
         terms, [&] { return sparse_lookup_grad(given.tensor, given_ids.tensor, height, options); });
     return nb::cast(PySparseRows::wrap(result, *given.framework));
   }
-  return given.framework->wrap(run_released(terms + size_of_rows(given.tensor, height), [&] {
+  const int64_t width = given.tensor.rank() == 0 ? 1 : given.tensor.shape().back();
+  return given.framework->wrap(run_released(terms + product(height, width), [&] {
     return lookup_grad(given.tensor, given_ids.tensor, height, options);
   }));
 }

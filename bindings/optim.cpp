@@ -6,14 +6,12 @@
 
 #include "bindings.h"
 #include "containers.h"
+#include "optim_options.h"
 
 namespace rowkit::python {
 namespace {
 
 using optim::Rule;
-
-/// Worth releasing the interpreter lock for, whatever the table's size.
-constexpr double kWholeTable = HUGE_VAL;
 
 struct PyOptimizer {
   std::string_view name;
@@ -27,45 +25,13 @@ struct PyOptimizer {
 template <Rule kRule>
 struct PyOptimizerFor : PyOptimizer {};
 
-uint64_t to_seed(const Argument& argument) {
-  const auto index = nb::steal(PyNumber_Index(argument.object.ptr()));
-  const uint64_t seed = index.is_valid() ? PyLong_AsUnsignedLongLongMask(index.ptr()) : 0;
-  if (PyErr_Occurred() == nullptr) return seed;
-  PyErr_Clear();
-  argument.fail_type("an integer");
-}
-
-/// Sets the option of this name, if the rule has one.
-bool read_option(Rule rule, const Argument& argument, optim::Options& options) {
-  if (argument.name == "lr") {
-    options.lr = to_real(argument);
-  } else if (argument.name == "decoupled_weight_decay") {
-    options.decoupled_weight_decay = to_real(argument);
-  } else if (argument.name == "seed") {
-    options.seed = to_seed(argument);
-  } else if (argument.name == "eps" && rule != Rule::sgd) {
-    options.eps = to_real(argument);
-  } else if (argument.name == "betas" && rule == Rule::adam) {
-    const nb::list betas = to_list(argument, "two numbers");
-    if (betas.size() != 2) argument.fail<ValueError>("has ", betas.size(), " entries, expected 2");
-    options.betas = {to_real(argument.with(betas[0])), to_real(argument.with(betas[1]))};
-  } else {
-    return false;
-  }
-  return true;
-}
-
 PyOptimizer make_optimizer(std::string_view name, Rule rule, nb::handle table,
                            const nb::dict& given) {
-  optim::Options options;
-  for (const auto [key, value] : given) {
-    const Argument argument{name, nb::borrow<nb::str>(key).c_str(), value};
-    if (!read_option(rule, argument, options))
-      argument.fail<TypeError>("is not one of its options");
-  }
+  const optim::Options options = to_options(name, rule, given);
+
   const Array array = to_array({name, "table", table});
   return {name, array.object, array.framework,
-          run_released(kWholeTable, [&] { return optim::Optimizer(rule, array.tensor, options); })};
+          run_released(kUnbounded, [&] { return optim::Optimizer(rule, array.tensor, options); })};
 }
 
 void step(PyOptimizer& self, nb::handle grad) {
@@ -74,11 +40,11 @@ void step(PyOptimizer& self, nb::handle grad) {
   const SparseRows sparse = rows->view(self.name);
   self.optimizer.set_table(self.framework->view({self.name, "table", self.table}));
   run_released(product(sparse.values().size(), 2), [&] { self.optimizer.step(sparse); });
-  self.framework->mark_written(self.table);
+  self.framework->mark_written(std::array<nb::handle, 1>{self.table});
 }
 
 nb::dict state_dict(const PyOptimizer& self) {
-  const optim::State state = run_released(kWholeTable, [&] { return self.optimizer.state_dict(); });
+  const optim::State state = run_released(kUnbounded, [&] { return self.optimizer.state_dict(); });
   const optim::Options& options = state.options;
   nb::dict result;
   result["step"] = state.step;
@@ -105,23 +71,21 @@ int64_t to_step(const Argument& argument) {
 
 /// Options that the mapping leaves out stay as they are.
 void load_state_dict(PyOptimizer& self, nb::handle mapping) {
-  if (!nb::hasattr(mapping, "items")) Argument{self.name, "state", mapping}.fail_type("a dict");
   optim::State state{self.optimizer.options(), -1, {}};
   std::vector<Array> arrays;
-  for (const nb::handle item : mapping.attr("items")()) {
-    const std::string key = nb::str(item[0]).c_str();
-    const nb::object value = item[1];
-    const Argument argument{self.name, key, value};
-    if (key == "step") {
-      state.step = to_step(argument);
-    } else if (!read_option(self.optimizer.rule(), argument, state.options)) {
-      if (framework_of(value) == nullptr)
-        argument.fail<ValueError>("is neither an option nor an array of its state");
-      state.arrays[key] = arrays.emplace_back(to_array(argument)).tensor;
+  for_each_entry({self.name, "state", mapping}, [&](const Argument& entry) {
+    if (entry.name == "step") {
+      state.step = to_step(entry);
+    } else if (!read_option(self.optimizer.rule(), entry, state.options)) {
+      if (framework_of(entry.object) == nullptr) {
+        entry.fail<ValueError>("is neither an option nor an array of its state");
+      }
+      state.arrays[std::string(entry.name)] = arrays.emplace_back(to_array(entry)).tensor;
     }
-  }
+  });
+
   if (state.step < 0) fail<ValueError>(self.name, ": the state has no step");
-  run_released(kWholeTable, [&] { self.optimizer.load_state_dict(state); });
+  run_released(kUnbounded, [&] { self.optimizer.load_state_dict(state); });
 }
 
 template <Rule kRule>
@@ -147,7 +111,8 @@ void bind_rule(nb::module_& module, const char* name, const char* doc) {
 }  // namespace
 
 void bind_optimizers(nb::module_& module) {
-  nb::class_<PyOptimizer>(module, "Optimizer", "Updates the rows of one table in place.")
+  nb::class_<PyOptimizer>(module, "Optimizer", collected<PyOptimizer, &PyOptimizer::table>(),
+                          "Updates the rows of one table in place.")
       .def_ro("table", &PyOptimizer::table)
       .def_prop_rw(
           "lr", [](const PyOptimizer& self) { return self.optimizer.options().lr.value_or(0); },

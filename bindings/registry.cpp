@@ -2,7 +2,6 @@
 
 #include <nanobind/stl/string.h>
 
-#include <cmath>
 #include <utility>
 
 #include "bindings.h"
@@ -10,22 +9,6 @@
 
 namespace rowkit::python {
 namespace {
-
-std::string to_name(const Argument& argument) {
-  if (!nb::isinstance<nb::str>(argument.object)) argument.fail_type("a string");
-  return nb::cast<std::string>(argument.object);
-}
-
-/// Calls `read` with each entry of a mapping, as an argument named by its key.
-template <class Read>
-void for_each_entry(const Argument& mapping, const Read& read) {
-  if (!nb::hasattr(mapping.object, "items")) mapping.fail_type("a dict");
-  for (const nb::handle item : mapping.object.attr("items")()) {
-    const std::string key = to_name(mapping.with(nb::object(item[0])));
-    const nb::object value = item[1];
-    read(Argument{mapping.op, key, value});
-  }
-}
 
 bool is_list(nb::handle object) {
   return PyList_Check(object.ptr()) || PyTuple_Check(object.ptr());
@@ -131,7 +114,7 @@ nb::dict py_run_op(nb::handle op, nb::handle inputs, nb::handle attributes, nb::
   }
   nb::dict results;
   for (const auto& [slot, value] :
-       run_released(HUGE_VAL, [&] { return run_op(name, values, settings, wanted); })) {
+       run_released(kUnbounded, [&] { return run_op(name, values, settings, wanted); })) {
     results[slot.c_str()] = std::visit(exchange, value);
   }
   return results;

@@ -12,18 +12,23 @@ add_library(rowkit SHARED
   backends/cpu/gather.cpp
   backends/cpu/group.cpp
   backends/cpu/map.cpp
+  backends/cpu/pool.cpp
+  backends/cpu/pool_dots.cpp
   backends/cpu/reduce.cpp
   backends/cpu/row_grads.cpp
   backends/cpu/row_sums.cpp
   backends/cpu/stage.cpp
   backends/cpu/table_rows.cpp
+  backends/cpu/term_list.cpp
   backends/cpu/update.cpp
   backends/cpu/simd/binary.cpp
   backends/cpu/simd/move.cpp
+  backends/cpu/simd/pool.cpp
   backends/cpu/simd/sum.cpp
   backends/cpu/simd/sum_terms.cpp
   backends/cpu/simd/targets.cpp
   backends/cpu/simd/update.cpp
+  ops/bags.cpp
   ops/binary.cpp
   ops/call.cpp
   ops/key_index.cpp
@@ -31,11 +36,13 @@ add_library(rowkit SHARED
   ops/named_ops.cpp
   ops/node.cpp
   ops/optim.cpp
+  ops/pooled.cpp
   ops/ragged.cpp
   ops/registry.cpp
   ops/rows.cpp
   ops/sparse_rows.cpp
   ops/sum.cpp
+  ops/table_grad.cpp
   ops/tile.cpp)
 add_library(rowkit::rowkit ALIAS rowkit)
 

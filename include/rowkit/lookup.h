@@ -9,6 +9,24 @@
 
 namespace rowkit {
 
+/// An argument that is an [N, D] tensor, or a SparseRows as a keyed table: an id must then be among
+/// its rows, and gives the first of them. It refers to either, so it is not for keeping.
+class Table {
+ public:
+  Table(const Tensor& dense) : values_(&dense) {}
+  Table(const SparseRows& keyed) : values_(&keyed.values()), keyed_(&keyed) {}
+
+  /// The rows that are stored.
+  const Tensor& values() const { return *values_; }
+  /// Null for a dense table.
+  const SparseRows* keyed() const { return keyed_; }
+  int64_t height() const { return keyed_ != nullptr ? keyed_->height() : values_->shape()[0]; }
+
+ private:
+  const Tensor* values_;
+  const SparseRows* keyed_ = nullptr;
+};
+
 struct LookupOptions {
   /// In [-N, N), counted from the end when negative. This id gives zeros.
   std::optional<int64_t> padding_idx{};
@@ -16,11 +34,8 @@ struct LookupOptions {
   std::optional<Tensor> out{};
 };
 
-/// The rows of an [N, D] table at `ids`, in shape ids.shape + (D).
-Tensor lookup(const Tensor& table, const Tensor& ids, const LookupOptions& options = {});
-
-/// The same on a keyed table: each id must be among `table.rows()`, and gives its first row there.
-Tensor lookup(const SparseRows& table, const Tensor& ids, const LookupOptions& options = {});
+/// The table's rows at `ids`, in shape ids.shape + (D).
+Tensor lookup(const Table& table, const Tensor& ids, const LookupOptions& options = {});
 
 struct LookupGradOptions {
   /// This id gets no gradient.

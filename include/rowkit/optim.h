@@ -5,10 +5,13 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "rowkit/sparse_rows.h"
+#include "rowkit/table_grad.h"
 #include "rowkit/tensor.h"
 
 namespace rowkit::optim {
@@ -37,6 +40,20 @@ struct State {
   std::map<std::string, Tensor> arrays;
 };
 
+/// One table's part in `step_tables`.
+struct TableStep {
+  Tensor table;
+  /// Contiguous, as in `State::arrays`, in the order of their names.
+  std::vector<Tensor> state;
+  /// The number of this step, from 1.
+  int64_t step = 1;
+  TableGrad grad;
+};
+
+/// A step on many tables of one device, for callers that keep the state themselves. The threads are
+/// balanced over all of them, and all are checked before any is changed.
+void step_tables(Rule rule, const Options& options, std::span<const TableStep> steps);
+
 class Optimizer {
  public:
   /// `table` is a writable [N, D] float tensor, which steps change in place.
@@ -45,7 +62,8 @@ class Optimizer {
   Optimizer& operator=(Optimizer&&) = default;
 
   /// Sums the repeats in `grad`, which has the table's height, width and dtype, then updates.
-  void step(const SparseRows& grad);
+  void step(const SparseRows& grad) { step(TableGrad(grad)); }
+  void step(const TableGrad& grad);
 
   Rule rule() const { return rule_; }
   /// With the defaults filled in.

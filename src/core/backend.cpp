@@ -28,13 +28,22 @@ void Backend::product_pair(const Stream& stream, const Sweep& sweep) {
   }
 }
 
-MergedRows Backend::merge_rows(const Stream& /*stream*/, const RowTerms& /*terms*/) {
+std::vector<MergedRows> Backend::merge_rows(const Stream& /*stream*/,
+                                            std::span<const TableTerms> /*tables*/) {
   fail<DeviceError>("the ", kind(), " back end has no merge_rows, which sparse gradients need");
 }
 
-void Backend::update_rows(const Stream& /*stream*/, const RowTerms& /*terms*/,
-                          const RowUpdate& /*update*/) {
+void Backend::update_rows(const Stream& /*stream*/, std::span<const RowUpdate> /*updates*/) {
   fail<DeviceError>("the ", kind(), " back end has no update_rows, which the optimizers need");
+}
+
+void Backend::pool(const Stream& /*stream*/, std::span<const PoolJob> /*jobs*/) {
+  fail<DeviceError>("the ", kind(), " back end has no pool, which pooled lookup needs");
+}
+
+void Backend::pool_dots(const Stream& /*stream*/, const PoolJob& /*job*/, const Tensor& /*out*/) {
+  fail<DeviceError>("the ", kind(),
+                    " back end has no pool_dots, which the weights' gradient needs");
 }
 
 }  // namespace rowkit

@@ -5,11 +5,13 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "core/sweep.h"
 #include "rowkit/device.h"
 #include "rowkit/optim.h"
+#include "rowkit/pooled.h"
 #include "rowkit/tensor.h"
 
 namespace rowkit {
@@ -17,16 +19,54 @@ namespace rowkit {
 /// Stands for "no padding id". No valid id equals it.
 inline constexpr int64_t kNoPadding = -1;
 
-/// Row i of `values` is a term of the sum for row ids[i] of a [height, D] array.
+/// How a list of ids is cut into bags, and how each bag is pooled.
+struct Bags {
+  /// [bags + 1], contiguous and int64, from 0 to the number of ids.
+  Tensor offsets;
+  /// The most ids in a bag.
+  int64_t longest = 0;
+  PoolMode mode = PoolMode::sum;
+  /// One for each id, contiguous.
+  std::optional<Tensor> weights{};
+
+  int64_t count() const { return offsets.size() - 1; }
+  /// Whether pooling is plain lookup.
+  bool are_single(int64_t ids) const { return longest == 1 && ids == count() && !weights; }
+};
+
+struct PoolJob {
+  /// [N, D], at any strides.
+  Tensor table;
+  /// As in RowTerms.
+  Tensor ids;
+  int64_t padding = kNoPadding;
+  Bags bags;
+  /// [bags, D], with contiguous rows at any stride.
+  Tensor pooled{};
+  /// If set, in the mode max: [bags, D] and contiguous, for the place in its bag of each maximum.
+  /// Its integers are as wide as the compute dtype.
+  std::optional<Tensor> winners{};
+};
+
+/// Terms of the sums for the rows of a [height, D] array: one for row ids[i], for each i.
 struct RowTerms {
   /// [n], contiguous, int32 or int64. Each is within [0, height) or equals `padding`.
   Tensor ids;
-  /// [n, D], with contiguous rows at any stride.
+  /// [n, D], or with `bags` [bags, D], with contiguous rows at any stride.
   Tensor values;
   int64_t height = 0;
   /// Terms with this id are left out.
   int64_t padding = kNoPadding;
+  /// If set, an id's term is its share of its bag's row of `values`.
+  std::optional<Bags> bags{};
+  /// As in PoolJob.
+  std::optional<Tensor> winners{};
+  /// Whether the ids are known to be int64, ascending and unique, with no padding and no bags.
+  bool merged = false;
 };
+
+/// One table's lists of terms, in the order in which they add up. Neither it nor any list is empty.
+using TableTerms = std::vector<const RowTerms*>;
 
 struct MergedRows {
   /// [u], contiguous, int64, ascending and unique.
@@ -38,6 +78,7 @@ struct MergedRows {
 /// One optimizer step on a table.
 struct RowUpdate {
   optim::Rule rule = optim::Rule::sgd;
+  TableTerms terms;
   /// [N, D], at any strides.
   Tensor table;
   /// As many as the rule has, in the order of their names, contiguous and in the compute dtype.
@@ -92,6 +133,7 @@ class Backend {
   virtual void gather(const Stream& stream, const Tensor& table, const Tensor& ids, int64_t padding,
                       const Tensor& out) = 0;
   /// Puts the sum for each row that has terms into `out`: [height, D], contiguous and all zeros.
+  /// The terms have no bags.
   virtual void scatter_add(const Stream& stream, const RowTerms& terms, const Tensor& out) = 0;
 
   // Optional, with a default that is composed from the above.
@@ -107,10 +149,15 @@ class Backend {
 
   // Optional, and refused by name by default.
 
-  /// The rows that `scatter_add` would write, with the same bits.
-  virtual MergedRows merge_rows(const Stream& stream, const RowTerms& terms);
-  /// Sums the terms in the compute dtype, and updates each row that has any.
-  virtual void update_rows(const Stream& stream, const RowTerms& terms, const RowUpdate& update);
+  /// For each table, the rows that `scatter_add` would write, with the same bits.
+  virtual std::vector<MergedRows> merge_rows(const Stream& stream,
+                                             std::span<const TableTerms> tables);
+  /// Sums each table's terms in the compute dtype, and updates each row that has any.
+  virtual void update_rows(const Stream& stream, std::span<const RowUpdate> updates);
+  /// Writes each job's `pooled`. All have one dtype.
+  virtual void pool(const Stream& stream, std::span<const PoolJob> jobs);
+  /// out[i] = the dot product of table[ids[i]] and its bag's row of `pooled`, or 0 for padding.
+  virtual void pool_dots(const Stream& stream, const PoolJob& job, const Tensor& out);
 };
 
 /// Raised whenever a type in this file, or one that it includes, changes.

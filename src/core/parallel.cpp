@@ -4,8 +4,11 @@
 #include <pthreadpool.h>
 #include <sched.h>
 
+#include <chrono>
 #include <cstdlib>
 #include <exception>
+#include <numeric>
+#include <vector>
 
 #include "core/float_mode.h"
 #include "core/message.h"
@@ -20,6 +23,8 @@ std::atomic<int> known_cpus = 0;
 std::atomic<int> known_default = 0;
 /// An OpenMP pool that the parent has used hangs in a forked child.
 std::atomic<bool> forked = false;
+
+thread_local bool in_share = false;
 
 /// `own_pool` and its size belong to whichever thread sets `own_pool_busy`.
 std::atomic_flag own_pool_busy;
@@ -55,6 +60,33 @@ int default_threads() {
   return known_default;
 }
 
+using Clock = std::chrono::steady_clock;
+
+/// A pool waits for each of its workers. When other programs hold the cores, that wait is a time
+/// slice, far longer than a short job. After a few such waits in a row, short jobs stay on the
+/// calling thread for a while.
+class Congestion {
+ public:
+  static void record(Clock::time_point now, Clock::duration waited) {
+    using std::chrono_literals::operator""ms;
+    if (waited < 1ms) {
+      stalls_ = 0;
+    } else if (++stalls_ >= kStallsInARow) {
+      clear_at_ = now + std::min<Clock::duration>(kPauseFactor * waited, 500ms);
+    }
+  }
+  static bool holds_back(int64_t bytes) {
+    return stalls_ >= kStallsInARow && bytes < kShortJobBytes && Clock::now() < clear_at_.load();
+  }
+
+ private:
+  static constexpr int kStallsInARow = 3;
+  static constexpr int kPauseFactor = 32;
+  static constexpr int64_t kShortJobBytes = int64_t{256} << 20;
+  static inline std::atomic<int64_t> stalls_ = 0;
+  static inline std::atomic<Clock::time_point> clear_at_;
+};
+
 class Job {
  public:
   explicit Job(Callback<int> share) : share_(share) {}
@@ -62,23 +94,32 @@ class Job {
   static void run_range(int64_t begin, int64_t end, void* context) {
     Job& job = *static_cast<Job*>(context);
     const SubnormalsHonoured mode;
+    const Clock::time_point start = Clock::now();
+    in_share = true;
     try {
       for (int64_t i = begin; i < end; ++i) job.share_(static_cast<int>(i));
     } catch (...) {
       if (!job.failed_.test_and_set()) job.error_ = std::current_exception();
     }
+    in_share = false;
+    job.busy_ += (Clock::now() - start).count();
   }
 
   static void run_one(void* context, size_t i) {
     run_range(static_cast<int64_t>(i), static_cast<int64_t>(i) + 1, context);
   }
 
-  void rethrow() const {
+  void finish() const {
+    const Clock::time_point now = Clock::now();
+    Congestion::record(now, now - start_ - Clock::duration(busy_));
     if (error_) std::rethrow_exception(error_);
   }
 
  private:
   Callback<int> share_;
+  Clock::time_point start_ = Clock::now();
+  /// What the shares took, added up.
+  std::atomic<Clock::rep> busy_ = 0;
   std::atomic_flag failed_;
   std::exception_ptr error_;
 };
@@ -112,6 +153,12 @@ int get_num_threads() {
 
 void set_host_pool(const HostPool* pool) { host_pool = pool; }
 
+int threads_for(int64_t bytes) {
+  constexpr int64_t kBytesPerThread = int64_t{160} << 10;
+  if (bytes < 2 * kBytesPerThread || in_share || Congestion::holds_back(bytes)) return 1;
+  return static_cast<int>(std::min<int64_t>(get_num_threads(), bytes / kBytesPerThread));
+}
+
 void run_shares(int shares, Callback<int> share) {
   if (shares <= 1) {
     const SubnormalsHonoured mode;
@@ -127,7 +174,23 @@ void run_shares(int shares, Callback<int> share) {
   } else {
     run_on_own_pool(workers, shares, job);
   }
-  job.rethrow();
+  job.finish();
+}
+
+void run_jobs(std::span<const int64_t> costs, Callback<size_t> job) {
+  if (costs.size() == 1) return job(0);
+  const int64_t total = std::reduce(costs.begin(), costs.end());
+  const int threads = threads_for(total);
+  std::vector<size_t> small;
+  for (size_t i = 0; i < costs.size(); ++i) {
+    if (costs[i] > total / threads / 2 && threads_for(costs[i]) == threads) {
+      job(i);
+    } else {
+      small.push_back(i);
+    }
+  }
+  std::ranges::sort(small, std::greater{}, [&](size_t i) { return costs[i]; });
+  parallel_tasks(std::ssize(small), threads, [&](size_t i, int) { job(small[i]); });
 }
 
 }  // namespace rowkit

@@ -1,9 +1,10 @@
-// Work on the host's threads. Nothing here may be nested.
+// Work on the host's threads. Work that is started from within a share stays on its thread.
 #pragma once
 
 #include <algorithm>
 #include <atomic>
 #include <cstdint>
+#include <span>
 
 #include "rowkit/runtime.h"
 
@@ -26,11 +27,7 @@ class Callback {
 };
 
 /// How many threads to use for work that takes as long as moving `bytes` through the cache.
-inline int threads_for(int64_t bytes) {
-  constexpr int64_t kBytesPerThread = int64_t{160} << 10;
-  if (bytes < 2 * kBytesPerThread) return 1;
-  return static_cast<int>(std::min<int64_t>(get_num_threads(), bytes / kBytesPerThread));
-}
+int threads_for(int64_t bytes);
 
 /// Calls `share(i)` once for each i in [0, shares), in parallel where threads are free, and
 /// rethrows the first exception. Subnormals are honoured there, whatever mode a framework has set.
@@ -48,6 +45,9 @@ void parallel_ranges(int64_t count, int threads, const F& range) {
   });
 }
 
+/// Enough tasks for the threads to even out, and few enough that starting one costs nothing.
+constexpr int64_t task_count(int threads) { return threads == 1 ? 1 : int64_t{8} * threads; }
+
 /// Calls `task(index, share)` for each index in [0, count), on whichever share is free: for tasks
 /// of unequal cost. No two tasks run at once with the same `share`, which is below `threads`.
 template <class F>
@@ -57,5 +57,9 @@ void parallel_tasks(int64_t count, int threads, const F& task) {
     for (int64_t i = next++; i < count; i = next++) task(i, share);
   });
 }
+
+/// Calls `job(i)` for each cost, in bytes moved. Small jobs take a thread each, and a job that
+/// would hold up the others runs alone, free to use all of the threads itself.
+void run_jobs(std::span<const int64_t> costs, Callback<size_t> job);
 
 }  // namespace rowkit

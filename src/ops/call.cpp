@@ -98,6 +98,15 @@ Tensor Call::output(const Dims& shape, const std::optional<Tensor>& out) const {
   return *out;
 }
 
+Tensor Call::copy(const Tensor& input) const {
+  return run([&](auto&&...) { return input.clone(); });
+}
+
+Tensor Call::flat(const Tensor& input) const {
+  return run(
+      [&](auto&&...) { return input.contiguous().view({input.size()}, {size_of(input.dtype())}); });
+}
+
 void Call::map(MapOp op, Sweep& sweep) const {
   if (sweep.size() == 0) return;
   simplify(sweep.axes);

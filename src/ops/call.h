@@ -34,6 +34,7 @@ class Call {
 
   // Checks.
 
+  void expect_device(std::string_view name, const Tensor& tensor) const;
   void expect_values(std::string_view name, const Tensor& tensor) const;
   void expect_ids(std::string_view name, const Tensor& ids) const;
   void expect_rank(std::string_view name, const Tensor& tensor, int rank) const;
@@ -50,6 +51,11 @@ class Call {
   Tensor zeros(const Dims& shape) const;
   /// The caller's `out`, once checked, or else a new tensor.
   Tensor output(const Dims& shape, const std::optional<Tensor>& out) const;
+
+  /// A row-major copy of an input.
+  Tensor copy(const Tensor& input) const;
+  /// An input's elements as one contiguous, aligned list; a view if they lie so already.
+  Tensor flat(const Tensor& input) const;
 
   // Work.
 
@@ -78,7 +84,6 @@ class Call {
   }
 
  private:
-  void expect_device(std::string_view name, const Tensor& tensor) const;
   void reduce(Sweep& sweep) const;
 
   std::string_view op_;

@@ -1,8 +1,7 @@
 #include "ops/lookup.h"
 
-#include "core/layout.h"
 #include "ops/sparse_rows.h"
-#include "rowkit/lookup.h"
+#include "ops/table_grad.h"
 
 namespace rowkit {
 namespace {
@@ -17,57 +16,41 @@ Dims shape_of_rows(const Call& call, const Tensor& ids, int64_t width) {
   return shape;
 }
 
-Tensor lookup_output(const Call& call, const Tensor& table, const Tensor& ids,
-                     const std::optional<Tensor>& out) {
-  call.expect_ids("ids", ids);
-  Tensor result = call.output(shape_of_rows(call, ids, table.shape()[1]), out);
-  if (out) {
-    call.expect_apart("out", result, "table", table);
-    call.expect_apart("out", result, "ids", ids);
-  }
-  return result;
-}
-
-void gather_into(const Call& call, const Tensor& out, const Tensor& table, const Tensor& list,
-                 int64_t padding) {
-  if (out.size() == 0) return;
-  call.run([&](Backend& backend, const Stream& stream) {
-    if (const auto rows = view_as_rows(out)) {
-      return backend.gather(stream, table, list, padding, *rows);
-    }
-    const Tensor rows = Tensor::empty({list.size(), table.shape()[1]}, out.dtype(), out.device());
-    backend.gather(stream, table, list, padding, rows);
-    out.copy_from(rows.reshape(out.shape()));
-  });
-}
-
 }  // namespace
 
-Tensor lookup_in(const Call& call, const Tensor& table, const Tensor& ids, const Padding& padding,
-                 const std::optional<Tensor>& out) {
-  call.expect_rank("table", table, 2);
-  const int64_t height = table.shape()[0];
-  const int64_t padding_id = padding.resolve(call, height);
-  Tensor result = lookup_output(call, table, ids, out);
-  gather_into(call, result, table, checked_ids(call, "ids", ids, height, padding_id), padding_id);
-  return result;
+RowPositions locate_rows(const Call& call, const Table& table, const IdList& list,
+                         int64_t padding) {
+  list.check(call, table.height(), padding);
+  if (table.keyed() == nullptr) return {list.ids, padding};
+  const int64_t keys = table.keyed()->rows().size();
+  return call.run([&](auto&&...) {
+    const Tensor found = Tensor::empty(list.ids.shape(), DType::int64);
+    const KeyIndex& index = SparseRowsAccess::index(*table.keyed());
+    if (const auto missing = index.translate(list.ids.to({}), padding, found.data<int64_t>())) {
+      call.fail<IndexError>(list.describe(*missing), ", which is not among the table's ", keys,
+                            " keys");
+    }
+    return RowPositions{found.to(call.device()), keys};
+  });
 }
 
-Tensor lookup_in(const Call& call, const SparseRows& table, const Tensor& ids,
-                 const Padding& padding, const std::optional<Tensor>& out) {
+Tensor lookup_in(const Call& call, const Table& table, const Tensor& ids, const Padding& padding,
+                 const std::optional<Tensor>& out) {
+  const Tensor& values = table.values();
+  call.expect_rank("table", values, 2);
+  call.expect_ids("ids", ids);
   const int64_t padding_id = padding.resolve(call, table.height());
-  Tensor result = lookup_output(call, table.values(), ids, out);
-  const Tensor keys = checked_ids(call, "ids", ids, table.height(), padding_id);
-  const Tensor positions = call.run([&](auto&&...) {
-    const Tensor found = Tensor::empty(keys.shape(), DType::int64);
-    if (const auto missing = SparseRowsAccess::index(table).translate(keys.to({}), padding_id,
-                                                                      found.data<int64_t>())) {
-      call.fail<IndexError>(describe_id("ids", ids, *missing), ", which is not among the table's ",
-                            table.rows().size(), " keys");
-    }
-    return found.to(call.device());
+  Tensor result = call.output(shape_of_rows(call, ids, values.shape()[1]), out);
+  if (out) {
+    call.expect_apart("out", result, "table", values);
+    call.expect_apart("out", result, "ids", ids);
+  }
+  const RowPositions found = locate_rows(call, table, IdList::whole(call, "ids", ids), padding_id);
+  write_rows(call, result, [&](const Tensor& rows) {
+    call.run([&](Backend& backend, const Stream& stream) {
+      backend.gather(stream, values, found.positions, found.padding, rows);
+    });
   });
-  gather_into(call, result, table.values(), positions, table.rows().size());
   return result;
 }
 
@@ -81,16 +64,12 @@ RowTerms gradient_terms(const Call& call, const Tensor& grad, const Tensor& ids,
   }
   call.expect_shape("grad", grad, shape_of_rows(call, ids, grad.shape().back()));
   const int64_t padding_id = padding.resolve(call, num_rows);
-  return {checked_ids(call, "ids", ids, num_rows, padding_id), as_rows(call, grad), num_rows,
-          padding_id};
+  const IdList list = IdList::whole(call, "ids", ids);
+  list.check(call, num_rows, padding_id);
+  return {list.ids, as_rows(call, grad), num_rows, padding_id};
 }
 
-Tensor lookup(const Tensor& table, const Tensor& ids, const LookupOptions& options) {
-  const Call call("lookup", "table", table, Takes::floats);
-  return lookup_in(call, table, ids, {options.padding_idx}, options.out);
-}
-
-Tensor lookup(const SparseRows& table, const Tensor& ids, const LookupOptions& options) {
+Tensor lookup(const Table& table, const Tensor& ids, const LookupOptions& options) {
   const Call call("lookup", "table", table.values(), Takes::floats);
   return lookup_in(call, table, ids, {options.padding_idx}, options.out);
 }
@@ -104,8 +83,7 @@ Tensor lookup_grad(const Tensor& grad, const Tensor& ids, int64_t num_rows,
 SparseRows sparse_lookup_grad(const Tensor& grad, const Tensor& ids, int64_t num_rows,
                               const LookupGradOptions& options) {
   const Call call("lookup_grad", "grad", grad, Takes::floats);
-  return SparseRowsAccess::sum_of(call,
-                                  gradient_terms(call, grad, ids, num_rows, {options.padding_idx}));
+  return sparse_sum(call, gradient_terms(call, grad, ids, num_rows, {options.padding_idx}));
 }
 
 }  // namespace rowkit

@@ -1,17 +1,24 @@
-// Lookup and its gradient for a call that is already open, so that named operators can share them.
+// The steps of lookup and of its gradient that pooled lookup and the named operators share.
 #pragma once
 
 #include <optional>
 
 #include "ops/rows.h"
-#include "rowkit/sparse_rows.h"
+#include "rowkit/lookup.h"
 
 namespace rowkit {
 
-Tensor lookup_in(const Call& call, const Tensor& table, const Tensor& ids, const Padding& padding,
+/// Where some ids' rows are in a table's values.
+struct RowPositions {
+  Tensor positions;
+  int64_t padding;
+};
+
+/// Checks the ids. They are their own positions, unless the table is keyed.
+RowPositions locate_rows(const Call& call, const Table& table, const IdList& list, int64_t padding);
+
+Tensor lookup_in(const Call& call, const Table& table, const Tensor& ids, const Padding& padding,
                  const std::optional<Tensor>& out = {});
-Tensor lookup_in(const Call& call, const SparseRows& table, const Tensor& ids,
-                 const Padding& padding, const std::optional<Tensor>& out = {});
 
 /// The checked terms of the table's gradient.
 RowTerms gradient_terms(const Call& call, const Tensor& grad, const Tensor& ids, int64_t num_rows,

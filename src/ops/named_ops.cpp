@@ -7,7 +7,7 @@
 
 #include "ops/lookup.h"
 #include "ops/node.h"
-#include "ops/sparse_rows.h"
+#include "ops/table_grad.h"
 #include "rowkit/broadcast.h"
 
 namespace rowkit {
@@ -39,28 +39,31 @@ Tensor ids_of(const Node& node) {
   return ids.view(shape, strides);
 }
 
-Values lookup_table(const Node& node) {
+Table table_of(const Node& node) {
   const auto* keyed = node.input_if<SparseRows>("W");
-  const Call call(node.op(), "W", keyed ? keyed->values() : node.tensor("W"), Takes::floats);
-  Tensor out = keyed ? lookup_in(call, *keyed, ids_of(node), padding_of(node))
-                     : lookup_in(call, node.tensor("W"), ids_of(node), padding_of(node));
-  return {{"Out", node.with_lod_of("Ids", std::move(out))}};
+  return keyed != nullptr ? Table(*keyed) : Table(node.tensor("W"));
+}
+
+Values lookup_table(const Node& node) {
+  const Table table = table_of(node);
+  const Call call(node.op(), "W", table.values(), Takes::floats);
+  return {{"Out", node.with_lod_of("Ids", lookup_in(call, table, ids_of(node), padding_of(node)))}};
 }
 
 Values lookup_table_grad(const Node& node) {
-  const auto* keyed = node.input_if<SparseRows>("W");
-  const Tensor& table = keyed ? keyed->values() : node.tensor("W");
+  const Tensor& table = table_of(node).values();
+
   const Tensor& grad = node.tensor("Out@GRAD");
   const Call call(node.op(), "W", table, Takes::floats);
   call.expect_rank("W", table, 2);
   call.expect_values("Out@GRAD", grad);
-  const RowTerms terms = gradient_terms(
-      call, grad, ids_of(node), keyed ? keyed->height() : table.shape()[0], padding_of(node));
+  const RowTerms terms =
+      gradient_terms(call, grad, ids_of(node), table_of(node).height(), padding_of(node));
   if (grad.shape().back() != table.shape()[1]) {
     node.fail("Out@GRAD has shape ", grad.shape(), ", expected rows of W's width, ",
               table.shape()[1]);
   }
-  if (node.flag("is_sparse")) return {{"W@GRAD", SparseRowsAccess::sum_of(call, terms)}};
+  if (node.flag("is_sparse")) return {{"W@GRAD", sparse_sum(call, terms)}};
   return {{"W@GRAD", node.with_lod_of("W", dense_sum(call, terms))}};
 }
 

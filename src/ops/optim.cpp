@@ -1,10 +1,11 @@
 #include "rowkit/optim.h"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <vector>
 
-#include "ops/sparse_rows.h"
+#include "ops/table_grad.h"
 
 namespace rowkit::optim {
 namespace {
@@ -51,6 +52,56 @@ Options completed(const Call& call, Rule rule, Options options) {
   return options;
 }
 
+Dims state_shape(Rule rule, const Tensor& table) {
+  return rule == Rule::rowwise_adagrad ? Dims{table.shape()[0]} : table.shape();
+}
+
+void expect_state(const Call& call, Rule rule, const Tensor& table, std::string_view name,
+                  const Tensor& array) {
+  if (const DType dtype = compute_dtype(table.dtype()); array.dtype() != dtype) {
+    call.fail<TypeError>(name, " is ", array.dtype(), ", expected ", dtype);
+  }
+  call.expect_shape(name, array, state_shape(rule, table));
+}
+
+RowUpdate plan_update(Rule rule, const Options& options, const TableStep& step) {
+  const Call call = open_call(rule, step.table);
+  expect_table(call, step.table);
+  if (step.step < 1) call.fail("step is ", step.step, ", expected 1 or more");
+  const double lr = options.lr.value_or(0);
+  RowUpdate update{.rule = rule,
+                   .terms = TableGradAccess::terms_for(call, step.table, step.grad),
+                   .table = step.table,
+                   .rate = lr,
+                   .keep = 1 - lr * options.decoupled_weight_decay,
+                   .eps = options.eps.value_or(0),
+                   .betas = options.betas,
+                   .seed = options.seed,
+                   .step = step.step};
+  for (const RowTerms* terms : update.terms)
+    call.expect_apart("table", step.table, "grad", terms->values);
+  if (rule == Rule::adam) {
+    const auto steps = static_cast<double>(step.step);
+    update.rate *=
+        std::sqrt(1 - std::pow(options.betas[1], steps)) / (1 - std::pow(options.betas[0], steps));
+  }
+
+  const std::vector<std::string>& names = facts_of(rule).arrays;
+  if (step.state.size() != names.size()) {
+    call.fail("got ", step.state.size(), " state arrays, expected [", joined(names), "]");
+  }
+  for (size_t i = 0; i < names.size(); ++i) {
+    const Tensor& array = update.state.at(i) = step.state[i];
+    expect_state(call, rule, step.table, names[i], array);
+    call.expect_device(names[i], array);
+    call.expect_writable(names[i], array);
+    call.expect_apart(names[i], array, "table", step.table);
+    if (array.contiguous().data() != array.data())
+      call.fail(names[i], " is strided, expected it to be contiguous");
+  }
+  return update;
+}
+
 /// Written, not left to the first step to fault in: a step's memory must not grow with the table.
 Tensor initial_state(const Dims& shape, DType dtype, Backend& backend, const Stream& stream) {
   Tensor state = Tensor::empty(shape, dtype, stream.device);
@@ -60,12 +111,34 @@ Tensor initial_state(const Dims& shape, DType dtype, Backend& backend, const Str
 
 }  // namespace
 
+void step_tables(Rule rule, const Options& options, std::span<const TableStep> steps) {
+  if (steps.empty()) return;
+  const Call call = open_call(rule, steps[0].table);
+  const Options settings = completed(call, rule, options);
+  std::vector<RowUpdate> updates;
+  updates.reserve(steps.size());
+  std::vector<const Tensor*> tables;
+  for (const TableStep& step : steps) {
+    call.expect_device("another table", step.table);
+    RowUpdate update = plan_update(rule, settings, step);
+    if (update.terms.empty() || step.table.size() == 0) continue;
+    updates.push_back(std::move(update));
+    tables.push_back(&step.table);
+  }
+  // Tables are updated side by side, so one that is given twice would race with itself.
+  std::ranges::sort(tables, {}, [](const Tensor* table) { return table->data(); });
+  for (size_t i = 1; i < tables.size(); ++i)
+    call.expect_apart("a table", *tables[i - 1], "another", *tables[i]);
+  if (updates.empty()) return;
+  call.run([&](Backend& backend, const Stream& stream) { backend.update_rows(stream, updates); });
+}
+
 Optimizer::Optimizer(Rule rule, Tensor table, const Options& options)
     : rule_(rule), table_(std::move(table)) {
   const Call call = open_call(rule_, table_);
   expect_table(call, table_);
   state_.options = completed(call, rule, options);
-  const Dims shape = rule == Rule::rowwise_adagrad ? Dims{table_.shape()[0]} : table_.shape();
+  const Dims shape = state_shape(rule, table_);
   call.run([&](Backend& backend, const Stream& stream) {
     for (const std::string& name : facts_of(rule).arrays) {
       state_.arrays[name] = initial_state(shape, compute_dtype(call.dtype()), backend, stream);
@@ -73,38 +146,11 @@ Optimizer::Optimizer(Rule rule, Tensor table, const Options& options)
   });
 }
 
-void Optimizer::step(const SparseRows& grad) {
-  const Call call = open_call(rule_, table_);
-  call.expect_values("grad", grad.values());
-  if (const Dims shape{grad.height(), grad.width()}; shape != table_.shape()) {
-    call.fail("grad stands for shape ", shape, ", expected the table's ", table_.shape());
-  }
-  call.expect_apart("table", table_, "grad", grad.values());
-
-  const Options& options = state_.options;
-  const double lr = options.lr.value_or(0);
-  RowUpdate update{.rule = rule_,
-                   .table = table_,
-                   .rate = lr,
-                   .keep = 1 - lr * options.decoupled_weight_decay,
-                   .eps = options.eps.value_or(0),
-                   .betas = options.betas,
-                   .seed = options.seed,
-                   .step = state_.step + 1};
-  if (rule_ == Rule::adam) {
-    const auto steps = static_cast<double>(update.step);
-    update.rate *=
-        std::sqrt(1 - std::pow(options.betas[1], steps)) / (1 - std::pow(options.betas[0], steps));
-  }
-  for (size_t i = 0; const auto& [name, array] : state_.arrays) update.state.at(i++) = array;
-
-  if (grad.values().size() > 0) {
-    const RowTerms terms = SparseRowsAccess::terms(call, grad);
-    call.run([&](Backend& backend, const Stream& stream) {
-      backend.update_rows(stream, terms, update);
-    });
-  }
-  state_.step = update.step;
+void Optimizer::step(const TableGrad& grad) {
+  TableStep next{table_, {}, state_.step + 1, grad};
+  for (const auto& [name, array] : state_.arrays) next.state.push_back(array);
+  step_tables(rule_, state_.options, {&next, 1});
+  state_.step = next.step;
 }
 
 void Optimizer::set_lr(double lr) {
@@ -139,13 +185,8 @@ void Optimizer::load_state_dict(const State& state) {
     call.fail("the state has the arrays [", joined(names), "], expected [",
               joined(facts_of(rule_).arrays), "]");
   }
-  for (const auto& [name, own] : state_.arrays) {
-    const Tensor& given = state.arrays.at(name);
-    if (given.dtype() != own.dtype()) {
-      call.fail<TypeError>(name, " is ", given.dtype(), ", expected ", own.dtype());
-    }
-    call.expect_shape(name, given, own.shape());
-  }
+  for (const auto& [name, array] : state.arrays) expect_state(call, rule_, table_, name, array);
+
   call.run([&](auto&&...) {
     for (const auto& [name, own] : state_.arrays) own.copy_from(state.arrays.at(name));
   });

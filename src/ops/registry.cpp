@@ -130,6 +130,21 @@ KernelKey key_for(const OpSchema& schema, const OpCall& call) {
   node.fail("none of the inputs that pick a kernel is present: ", joined(schema.dispatch_on));
 }
 
+/// Runs a kernel, and puts the operator's name on an error from a typed function that it called.
+template <class Exception, class... Others>
+Values run_named(const Kernel& kernel, const OpCall& call) {
+  try {
+    if constexpr (sizeof...(Others) == 0) {
+      return kernel(call);
+    } else {
+      return run_named<Others...>(kernel, call);
+    }
+  } catch (const Exception& error) {
+    if (std::string_view(error.what()).starts_with(call.op + ':')) throw;
+    Node(call).fail<Exception>(error.what());
+  }
+}
+
 }  // namespace
 
 void register_op(OpSchema schema) { Registry::instance().add(std::move(schema)); }
@@ -146,7 +161,8 @@ Values run_op(const std::string& op, const Values& inputs, const Attributes& att
   const OpSchema& schema = registry.schema("run_op", op);
   const OpCall call{op, inputs, attributes, outputs ? *outputs : schema.outputs};
   check_names(schema, call);
-  Values results = registry.kernel(key_for(schema, call))(call);
+  Values results = run_named<IndexError, TypeError, ValueError, MemoryError, DeviceError>(
+      registry.kernel(key_for(schema, call)), call);
   std::erase_if(results, [&](const auto& result) { return !contains(call.outputs, result.first); });
   return results;
 }

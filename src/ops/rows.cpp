@@ -14,29 +14,29 @@ int64_t Padding::resolve(const Call& call, int64_t height) const {
   return *index < 0 ? *index + height : *index;
 }
 
-Tensor checked_ids(const Call& call, std::string_view name, const Tensor& ids, int64_t height,
-                   int64_t padding) {
-  call.expect_ids(name, ids);
-  return call.run([&](Backend& backend, const Stream& stream) {
-    Tensor list = ids.contiguous().view({ids.size()}, {size_of(ids.dtype())});
-    if (list.size() == 0) return list;
-    if (const auto bad = backend.find_bad_id(stream, list, height, padding)) {
-      call.fail<IndexError>(describe_id(name, ids, *bad), ", outside the table's ", height,
-                            " rows");
-    }
-    return list;
-  });
+IdList IdList::whole(const Call& call, std::string_view name, const Tensor& argument) {
+  call.expect_ids(name, argument);
+  return {name, argument, 0, call.flat(argument)};
 }
 
-std::string describe_id(std::string_view name, const Tensor& ids, int64_t position) {
-  Dims index = ids.shape();
-  int64_t offset = 0;
-  for (int i = ids.rank() - 1; i >= 0; --i) {
-    index[i] = position % ids.shape()[i];
-    position /= ids.shape()[i];
-    offset += index[i] * ids.strides()[i];
+void IdList::check(const Call& call, int64_t height, int64_t padding) const {
+  if (ids.size() == 0) return;
+  const std::optional<int64_t> bad = call.run([&](Backend& backend, const Stream& stream) {
+    return backend.find_bad_id(stream, ids, height, padding);
+  });
+  if (bad) call.fail<IndexError>(describe(*bad), ", outside the table's ", height, " rows");
+}
+
+std::string IdList::describe(int64_t i) const {
+  Dims index = argument.shape();
+  int64_t position = first + i;
+
+  for (int dimension = index.size() - 1; dimension >= 0; --dimension) {
+    index[dimension] = position % argument.shape()[dimension];
+    position /= argument.shape()[dimension];
   }
-  const Tensor id = ids.view({}, {}, offset);
+  const Tensor id = ids.view({}, {}, i * size_of(ids.dtype()));
+
   const int64_t value =
       id.dtype() == DType::int32 ? id.to_vector<int32_t>()[0] : id.to_vector<int64_t>()[0];
   return message(name, index.empty() ? "" : message('[', joined(index), ']'), " is ", value);
@@ -57,13 +57,13 @@ Tensor as_rows(const Call& call, const Tensor& values) {
   });
 }
 
-Tensor dense_sum(const Call& call, const RowTerms& terms) {
-  Tensor out = call.zeros({terms.height, terms.values.shape()[1]});
-  if (out.size() > 0 && terms.ids.size() > 0) {
-    call.run(
-        [&](Backend& backend, const Stream& stream) { backend.scatter_add(stream, terms, out); });
-  }
-  return out;
+void write_rows(const Call& call, const Tensor& out, Callback<const Tensor&> write) {
+  if (out.size() == 0) return;
+  if (const auto rows = view_as_rows(out)) return write(*rows);
+  const int64_t width = out.shape().back();
+  const Tensor rows = call.empty({out.size() / width, width});
+  write(rows);
+  out.copy_from(rows.reshape(out.shape()));
 }
 
 }  // namespace rowkit

@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "core/parallel.h"
 #include "ops/call.h"
 
 namespace rowkit {
@@ -19,17 +20,28 @@ struct Padding {
   int64_t resolve(const Call& call, int64_t height) const;
 };
 
-/// `ids` as a contiguous list, once each is known to be within [0, height) or to be `padding`.
-Tensor checked_ids(const Call& call, std::string_view name, const Tensor& ids, int64_t height,
-                   int64_t padding);
+/// Some ids, and where they lie in the caller's argument.
+struct IdList {
+  std::string_view name;
+  const Tensor& argument;
+  /// The row-major position in `argument` of the first id.
+  int64_t first;
+  /// Contiguous.
+  Tensor ids;
 
-/// "ids[1, 2] is 17", for the id at a row-major position.
-std::string describe_id(std::string_view name, const Tensor& ids, int64_t position);
+  static IdList whole(const Call& call, std::string_view name, const Tensor& argument);
+
+  /// Each id must be within [0, height), or be `padding`.
+  void check(const Call& call, int64_t height, int64_t padding) const;
+  /// "ids[1, 2] is 17".
+  std::string describe(int64_t i) const;
+};
 
 /// A [..., D] tensor as [n, D] with contiguous rows; a view where its strides allow.
 Tensor as_rows(const Call& call, const Tensor& values);
 
-/// The [height, D] sum of the terms.
-Tensor dense_sum(const Call& call, const RowTerms& terms);
+/// Fills a [..., D] result at any strides, unless it is empty, through a `write` that takes [n, D]
+/// with contiguous rows.
+void write_rows(const Call& call, const Tensor& out, Callback<const Tensor&> write);
 
 }  // namespace rowkit

@@ -6,17 +6,20 @@
 #include <utility>
 
 #include "ops/rows.h"
+#include "ops/table_grad.h"
 
 namespace rowkit {
 
 struct SparseRows::Keys {
-  Keys(const Tensor& list, int64_t table_height) : rows(list.read_only()), height(table_height) {}
+  Keys(const Tensor& list, int64_t table_height, bool are_merged)
+      : rows(list.read_only()), height(table_height), merged(are_merged) {}
   ~Keys() { delete index.load(); }
   Keys(const Keys&) = delete;
   Keys& operator=(const Keys&) = delete;
 
   Tensor rows;
   int64_t height;
+  bool merged;
   /// Owned. Not behind a lock, which a fork could leave held.
   mutable std::atomic<const KeyIndex*> index = nullptr;
 };
@@ -46,7 +49,8 @@ SparseRows::SparseRows(const Tensor& rows, Tensor values, int64_t height)
   expect_row_for_each_key(call, rows, values_);
   if (height < 0) call.fail("height is ", height, ", expected 0 or more");
   const Tensor copy = call.run([&](auto&&...) { return int64_copy(rows); });
-  keys_ = std::make_shared<Keys>(checked_ids(call, "rows", copy, height, kNoPadding), height);
+  IdList::whole(call, "rows", copy).check(call, height, kNoPadding);
+  keys_ = std::make_shared<Keys>(copy, height, false);
 }
 
 SparseRows::SparseRows(std::shared_ptr<const Keys> keys, Tensor values)
@@ -57,7 +61,7 @@ int64_t SparseRows::height() const { return keys_->height; }
 
 SparseRows SparseRows::merged() const {
   const Call call("SparseRows.merged", "values", values_, Takes::floats);
-  return SparseRowsAccess::sum_of(call, SparseRowsAccess::terms(call, *this));
+  return sparse_sum(call, SparseRowsAccess::terms(call, *this));
 }
 
 Tensor SparseRows::to_dense() const {
@@ -70,16 +74,15 @@ SparseRows SparseRows::with_values(Tensor values) const {
   return {keys_, std::move(values)};
 }
 
-SparseRows SparseRowsAccess::sum_of(const Call& call, const RowTerms& terms) {
-  const MergedRows merged = call.run([&](Backend& backend, const Stream& stream) {
-    if (terms.ids.size() > 0) return backend.merge_rows(stream, terms);
-    return MergedRows{Tensor::empty({0}, DType::int64, call.device()), terms.values.clone()};
-  });
-  return {std::make_shared<SparseRows::Keys>(merged.rows, terms.height), merged.values};
+SparseRows SparseRowsAccess::from_merged(const MergedRows& merged, int64_t height) {
+  return {std::make_shared<SparseRows::Keys>(merged.rows, height, true), merged.values};
 }
 
 RowTerms SparseRowsAccess::terms(const Call& call, const SparseRows& sparse) {
-  return {sparse.rows(), as_rows(call, sparse.values()), sparse.height()};
+  return {.ids = sparse.rows(),
+          .values = as_rows(call, sparse.values()),
+          .height = sparse.height(),
+          .merged = sparse.keys_->merged};
 }
 
 const KeyIndex& SparseRowsAccess::index(const SparseRows& sparse) {

@@ -8,8 +8,8 @@
 namespace rowkit {
 
 struct SparseRowsAccess {
-  /// The sum of the terms, with ascending, unique rows.
-  static SparseRows sum_of(const Call& call, const RowTerms& terms);
+  static SparseRows from_merged(const MergedRows& merged, int64_t height);
+
   static RowTerms terms(const Call& call, const SparseRows& sparse);
   /// Built on first use.
   static const KeyIndex& index(const SparseRows& sparse);

@@ -80,12 +80,16 @@ class CpuBackend final : public Backend {
   void scatter_add(const Stream& /*stream*/, const RowTerms& terms, const Tensor& out) override {
     cpu::scatter_add(terms, out);
   }
-  MergedRows merge_rows(const Stream& /*stream*/, const RowTerms& terms) override {
-    return cpu::merge_rows(terms);
+  std::vector<MergedRows> merge_rows(const Stream& /*stream*/,
+                                     std::span<const TableTerms> tables) override {
+    return cpu::merge_rows(tables);
   }
-  void update_rows(const Stream& /*stream*/, const RowTerms& terms,
-                   const RowUpdate& update) override {
-    cpu::update_rows(terms, update);
+  void update_rows(const Stream& /*stream*/, std::span<const RowUpdate> updates) override {
+    cpu::update_rows(updates);
+  }
+  void pool(const Stream& /*stream*/, std::span<const PoolJob> jobs) override { cpu::pool(jobs); }
+  void pool_dots(const Stream& /*stream*/, const PoolJob& job, const Tensor& out) override {
+    cpu::pool_dots(job, out);
   }
 };
 

@@ -43,28 +43,36 @@ Key* radix_sort(Key* keys, Key* spare, int64_t count, int shift, int bits) {
   return keys;
 }
 
-/// The ids in [low, high). A key is an id, less `low`, above its position.
+/// The ids in [low, high). A key is an id, less `low`, above its source.
 template <class Key, class Id>
-Runs group_range(std::span<const Id> ids, int64_t low, int64_t high, int64_t padding,
+Runs group_range(const TermList& list, std::span<const Id> ids, int64_t low, int64_t high,
                  int64_t capacity) {
-  const int position_bits = bits_for(std::ssize(ids));
+  const int source_bits = bits_for(list.source_count());
   const auto span = static_cast<uint64_t>(high - low);
+  const int64_t padding = list.padding();
 
   // Which ids are in range is as good as random, so this loop and the last one do not branch on
   // data.
   const Scratch<Key> first(capacity + 1);
   Key* keys = first.data();
   int64_t count = 0;
-  for (size_t i = 0; i < ids.size(); ++i) {
-    const auto offset = static_cast<uint64_t>(ids[i] - low);
-    keys[count] = Key{offset} << position_bits | i;
-    count += static_cast<int>(offset < span) & static_cast<int>(ids[i] != padding);
+  const auto select = [&](const auto& source_of) {
+    for (size_t i = 0; i < ids.size(); ++i) {
+      const auto offset = static_cast<uint64_t>(ids[i] - low);
+      keys[count] = static_cast<Key>(static_cast<Key>(offset) << source_bits | source_of(i));
+      count += static_cast<int>(offset < span) & static_cast<int>(ids[i] != padding);
+    }
+  };
+  if (const uint64_t* sources = list.source_of_each_id()) {
+    select([=](size_t i) { return sources[i]; });
+  } else {
+    select([](size_t i) { return i; });
   }
 
   Scratch<Key> second;
   if (!std::is_sorted(keys, keys + count)) {
     second = Scratch<Key>(count);
-    keys = radix_sort(keys, second.data(), count, position_bits, bits_for(high - low));
+    keys = radix_sort(keys, second.data(), count, source_bits, bits_for(high - low));
   }
 
   const int64_t most_runs = std::min(count, high - low) + 1;
@@ -72,13 +80,13 @@ Runs group_range(std::span<const Id> ids, int64_t low, int64_t high, int64_t pad
   int64_t* rows = runs.rows.data();
   int64_t* starts = runs.starts.data();
   TermRef* terms = runs.terms.data();
-  const uint64_t position_mask = (uint64_t{1} << position_bits) - 1;
+  const uint64_t source_mask = (uint64_t{1} << source_bits) - 1;
   int64_t run = 0;
   int64_t previous = -1;
   for (int64_t i = 0; i < count; ++i) {
-    const int64_t row = low + static_cast<int64_t>(keys[i] >> position_bits);
+    const int64_t row = low + static_cast<int64_t>(keys[i] >> source_bits);
     const uint64_t starts_run = row != previous ? 1 : 0;
-    terms[i] = (static_cast<uint64_t>(keys[i]) & position_mask) * 2 + starts_run;
+    terms[i] = (static_cast<uint64_t>(keys[i]) & source_mask) * 2 + starts_run;
     rows[run] = row;
     starts[run] = i;
     run += static_cast<int64_t>(starts_run);
@@ -107,8 +115,9 @@ std::vector<int64_t> balanced_edges(std::span<const Id> ids, int64_t height, int
 }
 
 template <class Id>
-std::vector<Runs> group(std::span<const Id> ids, int64_t height, int64_t padding, int threads) {
-  const std::vector<int64_t> edges = balanced_edges(ids, height, threads);
+std::vector<Runs> group(const TermList& list, int threads) {
+  const std::span ids(list.ids().data<const Id>(), static_cast<size_t>(list.ids().size()));
+  const std::vector<int64_t> edges = balanced_edges(ids, list.height(), threads);
   std::vector<Runs> ranges(edges.size() - 1);
   run_shares(static_cast<int>(ranges.size()), [&](size_t i) {
     const int64_t low = edges[i];
@@ -119,22 +128,20 @@ std::vector<Runs> group(std::span<const Id> ids, int64_t height, int64_t padding
         ranges.size() <= kFewRanges
             ? std::ssize(ids)
             : std::ranges::count_if(ids, [=](Id id) { return id >= low && id < high; });
-    ranges[i] = bits_for(high - low) + bits_for(std::ssize(ids)) <= 64
-                    ? group_range<uint64_t>(ids, low, high, padding, capacity)
-                    : group_range<WideKey>(ids, low, high, padding, capacity);
+    const int bits = bits_for(high - low) + bits_for(list.source_count());
+    ranges[i] = bits < 32   ? group_range<uint32_t>(list, ids, low, high, capacity)
+                : bits < 64 ? group_range<uint64_t>(list, ids, low, high, capacity)
+                            : group_range<WideKey>(list, ids, low, high, capacity);
   });
   return ranges;
 }
 
 }  // namespace
 
-std::vector<Runs> group_ids(const Tensor& ids, int64_t height, int64_t padding, int threads) {
-  const auto count = static_cast<size_t>(ids.size());
-  if (count == 0 || height == 0) return {};
-  if (ids.dtype() == DType::int32) {
-    return group<int32_t>({ids.data<int32_t>(), count}, height, padding, threads);
-  }
-  return group<int64_t>({ids.data<int64_t>(), count}, height, padding, threads);
+std::vector<Runs> group_ids(const TermList& terms, int threads) {
+  if (terms.height() == 0) return {};
+  return terms.ids().dtype() == DType::int32 ? group<int32_t>(terms, threads)
+                                             : group<int64_t>(terms, threads);
 }
 
 }  // namespace rowkit::cpu

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "backends/cpu/simd/kernels.h"
+#include "backends/cpu/term_list.h"
 #include "core/memory.h"
 
 namespace rowkit::cpu {
@@ -16,13 +16,13 @@ struct Runs {
   Scratch<int64_t> rows;
   /// [count + 1]: where each run starts in `terms`.
   Scratch<int64_t> starts;
-  /// The positions of the ids, run after run. The first of each run is marked.
+  /// The sources of the ids, run after run. The first of each run is marked.
   Scratch<TermRef> terms;
 
   int64_t term_count() const { return starts[count]; }
 };
 
 /// Consecutive ranges of ids, one for each of up to `threads` threads. Padding ids are left out.
-std::vector<Runs> group_ids(const Tensor& ids, int64_t height, int64_t padding, int threads);
+std::vector<Runs> group_ids(const TermList& terms, int threads);
 
 }  // namespace rowkit::cpu

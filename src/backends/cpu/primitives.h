@@ -3,6 +3,8 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
+#include <vector>
 
 #include "core/backend.h"
 
@@ -17,7 +19,9 @@ void reduce(const Sweep& sweep);
 std::optional<int64_t> find_bad_id(const Tensor& ids, int64_t height, int64_t padding);
 void gather(const Tensor& table, const Tensor& ids, int64_t padding, const Tensor& out);
 void scatter_add(const RowTerms& terms, const Tensor& out);
-MergedRows merge_rows(const RowTerms& terms);
-void update_rows(const RowTerms& terms, const RowUpdate& update);
+std::vector<MergedRows> merge_rows(std::span<const TableTerms> tables);
+void update_rows(std::span<const RowUpdate> updates);
+void pool(std::span<const PoolJob> jobs);
+void pool_dots(const PoolJob& job, const Tensor& out);
 
 }  // namespace rowkit::cpu

@@ -1,4 +1,5 @@
 // The dense and the sparse form of a lookup's gradient.
+#include <algorithm>
 #include <cstring>
 
 #include "backends/cpu/primitives.h"
@@ -7,19 +8,12 @@
 
 namespace rowkit::cpu {
 
-void scatter_add(const RowTerms& terms, const Tensor& out) {
-  const TableRows table(out);
-  const auto round = sum_kernels(out.dtype()).round;
-  const bool rounds = compute_dtype(out.dtype()) != out.dtype();
-  RowSums(terms, 0, row_cost(table.row_bytes())).for_each_batch([&](const SumBatch& batch) {
-    if (rounds) round(batch.sums, batch.sums, batch.rows.count * out.shape()[1]);
-    table.scatter(batch.rows, batch.sums);
-  });
-}
+namespace {
 
-MergedRows merge_rows(const RowTerms& terms) {
-  const DType dtype = terms.values.dtype();
-  const int64_t width = terms.values.shape()[1];
+MergedRows merge(const TableTerms& terms) {
+  const DType dtype = terms[0]->values.dtype();
+  const int64_t width = terms[0]->values.shape()[1];
+
   const int64_t row_bytes = width * size_of(dtype);
   const auto round = sum_kernels(dtype).round;
   const RowSums sums(terms, 0, row_bytes);
@@ -30,6 +24,26 @@ MergedRows merge_rows(const RowTerms& terms) {
                 static_cast<size_t>(batch.rows.count) * sizeof(int64_t));
     round(merged.values.data() + batch.first * row_bytes, batch.sums, batch.rows.count * width);
   });
+  return merged;
+}
+
+}  // namespace
+
+void scatter_add(const RowTerms& terms, const Tensor& out) {
+  const TableRows table(out);
+  const auto round = sum_kernels(out.dtype()).round;
+  const bool rounds = compute_dtype(out.dtype()) != out.dtype();
+  RowSums({&terms}, 1, row_cost(table.row_bytes())).for_each_batch([&](const SumBatch& batch) {
+    if (rounds) round(batch.spare, batch.sums, batch.rows.count * out.shape()[1]);
+    table.scatter(batch.rows, rounds ? batch.spare : batch.sums);
+  });
+}
+
+std::vector<MergedRows> merge_rows(std::span<const TableTerms> tables) {
+  std::vector<int64_t> costs(tables.size());
+  std::ranges::transform(tables, costs.begin(), cost_of);
+  std::vector<MergedRows> merged(tables.size());
+  run_jobs(costs, [&](size_t i) { merged[i] = merge(tables[i]); });
   return merged;
 }
 

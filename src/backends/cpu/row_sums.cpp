@@ -13,33 +13,35 @@ namespace {
 constexpr int64_t kLeafTerms = 64;
 /// What sorting one id costs, in bytes moved.
 constexpr int64_t kSortCost = 128;
-/// Enough tasks for the threads to even out, and few enough that starting one costs nothing.
-constexpr int64_t kTasksPerThread = 8;
-
-TermRows term_rows(const Tensor& values) {
-  const int64_t stride = values.strides()[0];
-  const int64_t width = values.shape()[1];
-  const int64_t row_bytes = width * size_of(values.dtype());
-  const int64_t reach = std::max<int64_t>(stride * (values.shape()[0] - 1), 0) + row_bytes;
-  return {values.data(), stride, width, values.size() == 0 ? nullptr : values.data() + reach,
-          prefetch_distance(row_bytes, reach)};
-}
-
 }  // namespace
 
-RowSums::RowSums(const RowTerms& terms, int spare_buffers, int64_t extra_cost)
-    : rows_(term_rows(terms.values)),
-      sum_terms_(term_summer(terms.values.dtype(), rows_.width)),
-      add_sums_(sum_kernels(compute_dtype(terms.values.dtype())).add),
-      sum_row_bytes_(rows_.width * size_of(compute_dtype(terms.values.dtype()))),
+int64_t cost_of(const TableTerms& terms) {
+  int64_t cost = 0;
+  for (const RowTerms* part : terms) {
+    const int64_t row_bytes = part->values.shape()[1] * size_of(part->values.dtype());
+    cost += part->ids.size() * (kSortCost + row_cost(row_bytes));
+  }
+  return cost;
+}
+
+RowSums::RowSums(const TableTerms& terms, int spare_buffers, int64_t extra_cost)
+    : list_(terms),
+      rows_(list_.rows()),
+      sum_terms_(term_summer(list_.dtype(), rows_)),
+      widen_(sum_kernels(list_.dtype()).start),
+      add_sums_(sum_kernels(compute_dtype(list_.dtype())).add),
+      sum_row_bytes_(rows_.width * size_of(compute_dtype(list_.dtype()))),
       batch_rows_(std::max<int64_t>(kBlockBytes / 2 / std::max<int64_t>(sum_row_bytes_, 16), 1)),
       buffer_bytes_(round_up(batch_rows_ * sum_row_bytes_ + kPadBytes, kLineBytes)),
       buffers_per_share_(1 + spare_buffers) {
-  const int64_t count = terms.ids.size();
-  for (Runs& runs :
-       group_ids(terms.ids, terms.height, terms.padding, threads_for(count * kSortCost))) {
-    ranges_.push_back({std::move(runs), {}, count_});
-    count_ += ranges_.back().runs.count;
+  const int64_t count = list_.ids().size();
+  if (list_.merged()) {
+    count_ = count;
+  } else {
+    for (Runs& runs : group_ids(list_, threads_for(count * kSortCost))) {
+      ranges_.push_back({std::move(runs), {}, count_});
+      count_ += ranges_.back().runs.count;
+    }
   }
   threads_ = threads_for(count * row_cost(sum_row_bytes_) / 2 + count_ * extra_cost);
   buffers_ = Scratch<std::byte>(buffer_bytes_ * buffers_per_share_ * threads_);
@@ -88,12 +90,8 @@ void RowSums::sum_hot_leaves() {
 
 void RowSums::sum_leaves(const Runs& runs, const HotRun& hot, std::byte* sum) const {
   std::byte* leaves = &leaves_[hot.first_leaf * sum_row_bytes_];
-  int64_t count = ceil_div(runs.starts[hot.run + 1] - runs.starts[hot.run], kLeafTerms);
-  while (count > 1) {
-    const int64_t moved = count / 2;
-    count -= moved;
-    add_sums_(leaves, leaves + count * sum_row_bytes_, nullptr, moved * rows_.width);
-  }
+  const int64_t count = ceil_div(runs.starts[hot.run + 1] - runs.starts[hot.run], kLeafTerms);
+  add_rows_in_tree(add_sums_, leaves, count, rows_.width, sum_row_bytes_);
   std::memcpy(sum, leaves, static_cast<size_t>(sum_row_bytes_));
 }
 
@@ -111,16 +109,43 @@ void RowSums::sum_batch(const Range& range, int64_t begin, int64_t end, std::byt
   }
 }
 
+void RowSums::pass_on_merged(Callback<const SumBatch&> receive) const {
+  const bool contiguous = rows_.stride == rows_.width * size_of(list_.dtype());
+  const bool are_sums = contiguous && rows_.stride == sum_row_bytes_;
+  const int64_t step = ceil_div(count_, task_count(threads_));
+  parallel_tasks(ceil_div(count_, step), threads_, [&](int64_t task, int share) {
+    std::byte* buffer = buffers_of(share);
+    const int64_t task_end = std::min((task + 1) * step, count_);
+    for (int64_t begin = task * step; begin < task_end; begin += batch_rows_) {
+      const int64_t count = std::min(batch_rows_, task_end - begin);
+      const std::byte* sums = rows_.data + begin * rows_.stride;
+      // The rows that follow a batch serve as its padding.
+      if (!are_sums || (count_ - begin - count) * rows_.stride < kPadBytes) {
+        const int64_t together = contiguous ? count : 1;
+        for (int64_t i = 0; i < count; i += together) {
+          widen_(buffer + i * sum_row_bytes_, sums + i * rows_.stride, nullptr,
+                 together * rows_.width);
+        }
+        sums = buffer;
+      }
+      receive({{list_.ids().data<int64_t>() + begin, count, task_end - begin},
+               begin,
+               sums,
+               buffer + buffer_bytes_,
+               buffer_bytes_});
+    }
+  });
+}
+
 void RowSums::for_each_batch(Callback<const SumBatch&> receive) const {
+  if (list_.merged()) return pass_on_merged(receive);
   struct Task {
     const Range* range;
     int64_t begin;
     int64_t end;
   };
   std::vector<Task> tasks;
-  const int64_t parts = threads_ == 1 ? 1
-                                      : ceil_div(threads_ * kTasksPerThread,
-                                                 std::max<int64_t>(std::ssize(ranges_), 1));
+  const int64_t parts = ceil_div(task_count(threads_), std::max<int64_t>(std::ssize(ranges_), 1));
   for (const Range& range : ranges_) {
     const int64_t step = ceil_div(range.runs.count, parts);
     for (int64_t begin = 0; begin < range.runs.count; begin += step) {

@@ -22,18 +22,21 @@ struct SumBatch {
   IdRange rows;
   /// How many rows with terms come before these.
   int64_t first;
-  /// [rows.count, D] in the compute dtype, padded. The receiver may overwrite it.
-  std::byte* sums;
+  /// [rows.count, D] in the compute dtype, padded.
+  const std::byte* sums;
   /// The spare buffers that were asked for, each as large as `sums`, this far apart.
   std::byte* spare;
   int64_t spare_stride;
 };
 
+/// About what summing these terms costs, in bytes moved.
+int64_t cost_of(const TableTerms& terms);
+
 class RowSums {
  public:
   /// Groups the terms, and makes every allocation. `extra_cost` is what the receiver spends on a
   /// row, in bytes moved.
-  RowSums(const RowTerms& terms, int spare_buffers, int64_t extra_cost);
+  RowSums(const TableTerms& terms, int spare_buffers, int64_t extra_cost);
 
   /// How many rows have terms.
   int64_t count() const { return count_; }
@@ -55,13 +58,16 @@ class RowSums {
     int64_t first = 0;
   };
 
+  void pass_on_merged(Callback<const SumBatch&> receive) const;
   void sum_hot_leaves();
   void sum_batch(const Range& range, int64_t begin, int64_t end, std::byte* sums) const;
   void sum_leaves(const Runs& runs, const HotRun& hot, std::byte* sum) const;
   std::byte* buffers_of(int share) const;
 
-  TermRows rows_;
-  SumTerms sum_terms_ = nullptr;
+  TermList list_;
+  const TermRows& rows_;
+  SumTerms sum_terms_;
+  SumKernels::Accumulate widen_;
   SumKernels::Accumulate add_sums_;
   int64_t sum_row_bytes_;
   int64_t batch_rows_;

@@ -47,8 +47,9 @@ void TableRows::gather(const IdRange& range, std::byte* batch, int64_t batch_str
   }
 }
 
-void TableRows::scatter(const IdRange& range, std::byte* batch) const {
-  if (has_contiguous_rows()) return scatter_(describe(range, batch, row_bytes()));
+void TableRows::scatter(const IdRange& range, const std::byte* batch) const {
+  if (has_contiguous_rows())
+    return scatter_(describe(range, const_cast<std::byte*>(batch), row_bytes()));
   Pieces back = elements_;
   std::swap(back.to_stride, back.from_stride);
   for (int64_t i = 0; i < range.count; ++i) {

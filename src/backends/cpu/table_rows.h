@@ -25,7 +25,7 @@ class TableRows {
 
   void gather(const IdRange& range, std::byte* batch, int64_t batch_stride) const;
   /// The ids are int64, and the batch is contiguous.
-  void scatter(const IdRange& range, std::byte* batch) const;
+  void scatter(const IdRange& range, const std::byte* batch) const;
 
  private:
   IndexedRows describe(const IdRange& range, std::byte* batch, int64_t batch_stride) const;

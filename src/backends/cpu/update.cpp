@@ -1,4 +1,6 @@
 // An optimizer step: each batch of summed gradients is applied while it is in the cache.
+#include <algorithm>
+#include <optional>
 #include <vector>
 
 #include "backends/cpu/primitives.h"
@@ -7,6 +9,16 @@
 
 namespace rowkit::cpu {
 namespace {
+
+/// A gradient that has been through a framework has lost the mark that spares it the sort.
+bool turns_out_merged(const RowTerms& terms) {
+  if (terms.merged || terms.bags || terms.padding != kNoPadding ||
+      terms.ids.dtype() != DType::int64) {
+    return false;
+  }
+  const std::span ids(terms.ids.data<const int64_t>(), static_cast<size_t>(terms.ids.size()));
+  return std::ranges::adjacent_find(ids, std::greater_equal{}) == ids.end();
+}
 
 class Updater {
  public:
@@ -86,9 +98,19 @@ class Updater {
 
 }  // namespace
 
-void update_rows(const RowTerms& terms, const RowUpdate& update) {
-  const Updater updater(update);
-  RowSums(terms, Updater::kSpares, updater.cost_per_row()).for_each_batch(updater);
+void update_rows(std::span<const RowUpdate> updates) {
+  std::vector<int64_t> costs;
+  for (const RowUpdate& update : updates) costs.push_back(2 * cost_of(update.terms));
+  run_jobs(costs, [&](size_t i) {
+    TableTerms terms = updates[i].terms;
+    std::optional<RowTerms> marked;
+    if (terms.size() == 1 && turns_out_merged(*terms[0])) {
+      marked.emplace(*terms[0]).merged = true;
+      terms[0] = &*marked;
+    }
+    const Updater updater(updates[i]);
+    RowSums(terms, Updater::kSpares, updater.cost_per_row()).for_each_batch(updater);
+  });
 }
 
 }  // namespace rowkit::cpu

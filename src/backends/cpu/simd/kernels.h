@@ -92,25 +92,90 @@ struct SumKernels {
 };
 SumKernels sum_kernels(DType dtype);
 
+/// Leaves the total of `count` contiguous rows of sums in the first, adding them in a fixed tree.
+inline void add_rows_in_tree(SumKernels::Accumulate add, std::byte* rows, int64_t count,
+                             int64_t width, int64_t row_bytes) {
+  while (count > 1) {
+    const int64_t moved = count / 2;
+    count -= moved;
+    add(rows, rows + count * row_bytes, nullptr, moved * width);
+  }
+}
+
 // Sums of rows.
 
-/// A position in a list of terms, doubled, plus 1 if that term starts a new sum.
+/// The index of a term's source, doubled, plus 1 if that term starts a new sum.
 using TermRef = uint64_t;
 
+/// A row that is scaled before it is added.
+struct TermSource {
+  const std::byte* row;
+  /// Where the memory that holds the row ends.
+  const std::byte* end;
+  double scale;
+};
+
+/// Keeps a source's columns where `winners` equals `place`; all of them if that is null.
+struct TermFilter {
+  const std::byte* winners;
+  int64_t place;
+};
+
 struct TermRows {
+  /// The sources are the plain rows here, unless `sources` is set.
   const std::byte* data;
   int64_t stride;
-  int64_t width;
-  /// Where the memory of the rows ends.
   const std::byte* end;
+  const TermSource* sources;
+  /// Null, or one for each source.
+  const TermFilter* filters;
+  int64_t width;
   /// How many rows ahead to prefetch; 0 for none.
   int64_t distance;
 };
+
 /// Adds up each sum's terms in order, starting from +0, and writes one row for each to padded
 /// `sums`. `terms[0]` starts a sum. `visible` is as in IndexedRows.
 using SumTerms = void (*)(std::byte* sums, const TermRows& rows, const TermRef* terms,
                           int64_t count, int64_t visible);
-SumTerms term_summer(DType dtype, int64_t width);
+SumTerms term_summer(DType dtype, const TermRows& rows);
+
+// Pooling.
+
+/// Some bags of one job.
+struct PoolBatch {
+  /// Only its plain rows.
+  TermRows table;
+  const void* ids;
+  bool ids_are_int64;
+  /// How many ids there are in all.
+  int64_t id_count;
+  int64_t padding;
+  /// One for each id, in the compute dtype; null for none.
+  const std::byte* weights;
+  /// [count + 1]
+  const int64_t* offsets;
+  int64_t count;
+  PoolMode mode;
+  std::byte* out;
+  int64_t out_stride;
+  /// If set, each bag's number of ids goes here, and its plain sum to `out` in the compute dtype.
+  int64_t* counts;
+  /// For `max`: null, or as in PoolJob.
+  std::byte* winners;
+  /// For `max`: two padded rows in the compute dtype.
+  std::byte* scratch;
+};
+
+struct PoolKernels {
+  /// Adds each bag's rows in order, and divides as its mode says.
+  void (*sum)(const PoolBatch& batch);
+  void (*max)(const PoolBatch& batch);
+  /// Divides and rounds a row of sums as `sum` does.
+  void (*finish)(std::byte* out, const std::byte* sums, int64_t width, PoolMode mode,
+                 int64_t count);
+};
+PoolKernels pool_kernels(DType dtype);
 
 // Optimizer steps.
 

@@ -178,6 +178,37 @@ HWY_INLINE void store(D d, hn::Vec<D> v, void* to, Count... count) {
   store_bits(hn::Rebind<Stored<T>, D>(), narrow<T>(d, v), to, count...);
 }
 
+/// As `load`, but lanes past `count` may hold whatever follows in memory, up to `memory_end`.
+template <class T, class D, class... Count>
+HWY_INLINE hn::Vec<D> load_in_row(D d, const std::byte* from,
+                                  [[maybe_unused]] const std::byte* memory_end, Count... count) {
+  if constexpr (!kHasMasks && sizeof...(count) > 0) {
+    if (HWY_LIKELY(memory_end - from >= kLanes<D> * kBytes<T>)) return load<T>(d, from);
+  }
+  return load<T>(d, from, count...);
+}
+
+template <class D, int64_t kCount>
+using Vectors =
+    hn::Vec<D>[kCount];  // NOLINT(modernize-avoid-c-arrays): std::array drops attributes
+
+/// How many vectors of sums a kernel keeps in registers.
+inline constexpr int64_t kMostVectors = 8;
+
+/// Calls `f<D, kVectors>()` with the fewest vectors that hold `width` lanes, up to kMostVectors.
+template <class Lane, int64_t kVectors = 1, class F>
+auto with_vectors(int64_t width, const F& f) {
+  using D = hn::ScalableTag<Lane>;
+  if constexpr (kVectors == 1) {
+    // A whole vector for each very short row would cross a cache line in every access.
+    if (width <= kLanes<hn::Full128<Lane>>) return f.template operator()<hn::Full128<Lane>, 1>();
+  }
+  if constexpr (kVectors < kMostVectors) {
+    if (width > kVectors * kLanes<D>) return with_vectors<Lane, kVectors + 1>(width, f);
+  }
+  return f.template operator()<D, kVectors>();
+}
+
 /// Calls `step(i)` for each whole vector in [begin, end), then `step(i, count)` for what is left.
 template <class D, class Step>
 HWY_INLINE void for_each_vector(D /*d*/, int64_t begin, int64_t end, const Step& step) {

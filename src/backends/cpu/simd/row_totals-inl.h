@@ -83,7 +83,7 @@ HWY_INLINE hn::Vec<D> row_totals(D d, const hn::TFromD<D>* rows, int64_t count, 
       return hn::IfThenElseZero(in_row, term(hn::LoadU(d, rows + i * width)));
     });
   }
-  hn::Vec<D> partials[kLanes<D>];  // NOLINT(modernize-avoid-c-arrays): vectors lose attributes
+  Vectors<D, kLanes<D>> partials;
   if (width <= kChainVectors * kLanes<D>) {
     for (int64_t i = 0; i < count; ++i)
       partials[i] = chain_partials(d, rows + i * width, width, term);

@@ -1,0 +1,171 @@
+// Pooled lookup in one table, and in many.
+#include "rowkit/pooled.h"
+
+#include <nanobind/stl/vector.h>
+
+#include "bindings.h"
+#include "containers.h"
+#include "rowkit/features.h"
+
+namespace rowkit::python {
+namespace {
+
+PoolMode to_mode(const Argument& argument) {
+  return static_cast<PoolMode>(to_choice(argument, {"sum", "mean", "sqrt", "max"}));
+}
+
+std::optional<Array> to_weights(std::string_view op, nb::handle weights) {
+  return weights.is_none() ? std::nullopt : std::optional(to_array({op, "weights", weights}));
+}
+
+/// The arguments that the operators on one table share.
+struct OneTable {
+  OneTable(std::string_view op, nb::handle given_table, nb::handle given_ids,
+           nb::handle given_offsets, nb::handle padding_idx)
+      : table({op, "table", given_table}),
+        ids(to_ids({op, "ids", given_ids})),
+        offsets(to_ids({op, "offsets", given_offsets})) {
+    options.padding_idx = to_optional_integer({op, "padding_idx", padding_idx});
+  }
+
+  void read_pooling(std::string_view op, nb::handle mode, nb::handle given_weights) {
+    options.mode = to_mode({op, "mode", mode});
+    weights = to_weights(op, given_weights);
+    if (weights) options.weights = weights->tensor;
+  }
+
+  double elements() const { return table.elements_in(ids.tensor.size() + offsets.tensor.size()); }
+
+  TableArgument table;
+  Array ids;
+  Array offsets;
+  std::optional<Array> weights;
+  PoolOptions options;
+};
+
+nb::object py_pooled_lookup(nb::handle table, nb::handle ids, nb::handle offsets, nb::handle mode,
+                            nb::handle weights, nb::handle padding_idx, nb::handle out) {
+  constexpr std::string_view kOp = "pooled_lookup";
+  OneTable given(kOp, table, ids, offsets, padding_idx);
+  given.read_pooling(kOp, mode, weights);
+  const Output output(kOp, out);
+  output.lend(given.options.out);
+  const Tensor result = run_released(given.elements(), [&] {
+    return pooled_lookup(given.table.view(), given.ids.tensor, given.offsets.tensor, given.options);
+  });
+  return output.finish(result, given.table.framework());
+}
+
+nb::object py_pooled_lookup_grad(nb::handle grad, nb::handle table, nb::handle ids,
+                                 nb::handle offsets, nb::handle mode, nb::handle weights,
+                                 nb::handle padding_idx, nb::handle sparse) {
+  constexpr std::string_view kOp = "pooled_lookup_grad";
+  const Array gradient = to_array({kOp, "grad", grad});
+  OneTable given(kOp, table, ids, offsets, padding_idx);
+  given.read_pooling(kOp, mode, weights);
+  const auto run = [&](double elements, const auto& apply) {
+    return run_released(elements, [&] {
+      return apply(gradient.tensor, given.table.view(), given.ids.tensor, given.offsets.tensor,
+                   given.options);
+    });
+  };
+  if (to_flag({kOp, "sparse", sparse})) {
+    return nb::cast(
+        PySparseRows::wrap(run(given.elements(), sparse_pooled_lookup_grad), *gradient.framework));
+  }
+  return gradient.framework->wrap(run(kUnbounded, pooled_lookup_grad));
+}
+
+nb::object py_pooled_weights_grad(nb::handle grad, nb::handle table, nb::handle ids,
+                                  nb::handle offsets, nb::handle padding_idx) {
+  constexpr std::string_view kOp = "pooled_weights_grad";
+  const Array gradient = to_array({kOp, "grad", grad});
+  const OneTable given(kOp, table, ids, offsets, padding_idx);
+  return gradient.framework->wrap(run_released(given.elements(), [&] {
+    return pooled_weights_grad(gradient.tensor, given.table.view(), given.ids.tensor,
+                               given.offsets.tensor, {given.options.padding_idx});
+  }));
+}
+
+/// The arguments that the operators on many tables share.
+struct ManyTables {
+  ManyTables(std::string_view op, nb::handle given_tables, nb::handle given_features,
+             nb::handle ids, nb::handle bags, nb::handle bag_format, nb::handle weights)
+      : tables({op, "table", given_tables}) {
+    const Argument list{op, "features", given_features};
+    for (const nb::handle item : to_list(list, "a list")) {
+      features.push_back({to_integer(list.with(nb::object(item[0]))),
+                          to_mode({op, "mode", nb::object(item[1])}),
+                          to_optional_integer({op, "padding_idx", nb::object(item[2])})});
+    }
+    batch.ids = held.emplace_back(to_ids({op, "ids", ids})).tensor;
+    batch.format = static_cast<BagFormat>(
+        to_choice({op, "bag_format", bag_format}, {"offsets", "starts", "lengths", "rows"}));
+    if (batch.format != BagFormat::rows) {
+      const char* name = batch.format == BagFormat::lengths ? "lengths" : "offsets";
+      batch.bags = held.emplace_back(to_ids({op, name, bags})).tensor;
+    }
+    if (auto array = to_weights(op, weights))
+      batch.weights = held.emplace_back(*std::move(array)).tensor;
+  }
+
+  ArrayList tables;
+  std::vector<Feature> features;
+  FeatureBatch batch;
+  std::vector<Array> held;
+};
+
+nb::object py_pool_features(nb::handle tables, nb::handle features, nb::handle ids, nb::handle bags,
+                            nb::handle bag_format, nb::handle weights) {
+  const ManyTables given("pooled_lookup", tables, features, ids, bags, bag_format, weights);
+  const Tensor result = run_released(
+      kUnbounded, [&] { return pool_features(given.tables.tensors, given.features, given.batch); });
+  return given.tables.frameworks[0]->wrap(result);
+}
+
+std::vector<TableGrad> py_pool_features_terms(nb::handle grad, nb::handle tables,
+                                              nb::handle features, nb::handle ids, nb::handle bags,
+                                              nb::handle bag_format, nb::handle weights) {
+  constexpr std::string_view kOp = "pooled_lookup_grad";
+  const Tensor gradient = to_array({kOp, "grad", grad}).owning();
+  const ManyTables given(kOp, tables, features, ids, bags, bag_format, weights);
+  return run_released(kUnbounded, [&] {
+    return pool_features_grad(gradient, given.tables.tensors, given.features, given.batch);
+  });
+}
+
+nb::object py_pool_features_weights_grad(nb::handle grad, nb::handle tables, nb::handle features,
+                                         nb::handle ids, nb::handle bags, nb::handle bag_format) {
+  constexpr std::string_view kOp = "pooled_weights_grad";
+  const Array gradient = to_array({kOp, "grad", grad});
+  const ManyTables given(kOp, tables, features, ids, bags, bag_format, nb::none());
+  return gradient.framework->wrap(run_released(kUnbounded, [&] {
+    return pool_features_weights_grad(gradient.tensor, given.tables.tensors, given.features,
+                                      given.batch);
+  }));
+}
+
+}  // namespace
+
+void bind_pooled(nb::module_& module) {
+  module.def("pooled_lookup", py_pooled_lookup, any("table"), any("ids"), any("offsets"),
+             nb::kw_only(), any("mode") = "sum", optional("weights"), optional("padding_idx"),
+             optional("out"),
+             "One row for each bag of ids: their rows' sum, mean, sqrt-scaled sum or max.");
+  module.def("pooled_lookup_grad", py_pooled_lookup_grad, any("grad"), any("table"), any("ids"),
+             any("offsets"), nb::kw_only(), any("mode") = "sum", optional("weights"),
+             optional("padding_idx"), any("sparse") = false,
+             "The gradient of pooled_lookup's table: [N, D], or a merged SparseRows.");
+  module.def("pooled_weights_grad", py_pooled_weights_grad, any("grad"), any("table"), any("ids"),
+             any("offsets"), nb::kw_only(), optional("padding_idx"),
+             "The gradient of pooled_lookup's weights.");
+
+  module.def("pool_features", py_pool_features, any("tables"), any("features"), any("ids"),
+             any("bags"), any("bag_format"), any("weights"));
+  module.def("pool_features_terms", py_pool_features_terms, any("grad"), any("tables"),
+             any("features"), any("ids"), any("bags"), any("bag_format"), any("weights"));
+  module.def("pool_features_weights_grad", py_pool_features_weights_grad, any("grad"),
+             any("tables"), any("features"), any("ids"), any("bags"), any("bag_format"));
+}
+
+}  // namespace rowkit::python

@@ -1,0 +1,124 @@
+// Gradients and steps of many tables in one call, for the framework front ends.
+#include <nanobind/stl/vector.h>
+
+#include "bindings.h"
+#include "containers.h"
+#include "optim_options.h"
+#include "rowkit/table_grad.h"
+
+namespace rowkit::python {
+namespace {
+
+TableGrad lookup_terms(nb::handle grad, nb::handle ids, nb::handle num_rows,
+                       nb::handle padding_idx) {
+  constexpr std::string_view kOp = "lookup_grad";
+  const Tensor gradient = to_array({kOp, "grad", grad}).owning();
+  const Array given_ids = to_ids({kOp, "ids", ids});
+  const int64_t height = to_integer({kOp, "num_rows", num_rows});
+  const LookupGradOptions options{to_optional_integer({kOp, "padding_idx", padding_idx})};
+  return run_released(product(given_ids.tensor.size(), 1), [&] {
+    return TableGrad::of_lookup(gradient, given_ids.tensor, height, options);
+  });
+}
+
+/// A dense array, or a sequence of TableGrads and (rows, values) pairs.
+TableGrad to_table_grad(const Argument& argument, const Tensor& table) {
+  if (framework_of(argument.object) != nullptr)
+    return TableGrad::of_dense(to_array(argument).owning());
+  TableGrad total;
+  for (const nb::handle item : to_list(argument, "an array or a list of terms")) {
+    if (const auto* terms = instance_of<TableGrad>(item)) {
+      total += *terms;
+      continue;
+    }
+    const Array rows = to_ids(argument.with(nb::object(item[0])));
+    const Tensor values = to_array(argument.with(nb::object(item[1]))).owning();
+    total += TableGrad::of_lookup(values, rows.tensor.reshape({rows.tensor.size()}),
+                                  table.rank() == 0 ? 0 : table.shape()[0]);
+  }
+  return total;
+}
+
+nb::list one_for_each(const Argument& argument, const ArrayList& tables) {
+  nb::list items = to_list(argument, "a list");
+  if (items.size() != tables.tensors.size()) {
+    argument.fail<ValueError>("has ", items.size(), " entries, expected one for each of ",
+                              tables.tensors.size(), " tables");
+  }
+  return items;
+}
+
+std::vector<TableGrad> to_table_grads(std::string_view op, nb::handle grads,
+                                      const ArrayList& tables) {
+  // Copying a long list of rows is real work, so it must already be on the right pool.
+  share_torch_threads();
+  std::vector<TableGrad> all;
+  for (const nb::handle grad : one_for_each({op, "grads", grads}, tables)) {
+    all.push_back(to_table_grad({op, "grad", grad}, tables.tensors[all.size()]));
+  }
+  return all;
+}
+
+nb::list py_sparse_grads(nb::handle tables, nb::handle grads) {
+  const ArrayList given({"sparse_grads", "table", tables});
+  const std::vector<TableGrad> terms = to_table_grads("sparse_grads", grads, given);
+  nb::list results;
+  for (const SparseRows& sum :
+       run_released(kUnbounded, [&] { return sparse_grads(given.tensors, terms); })) {
+    const Framework& framework = *given.frameworks[results.size()];
+    results.append(nb::make_tuple(framework.wrap(sum.rows().reshape({1, sum.rows().size()})),
+                                  framework.wrap(sum.values())));
+  }
+  return results;
+}
+
+nb::list py_dense_grads(nb::handle tables, nb::handle grads) {
+  const ArrayList given({"dense_grads", "table", tables});
+  const std::vector<TableGrad> terms = to_table_grads("dense_grads", grads, given);
+  nb::list results;
+  for (const Tensor& sum :
+       run_released(kUnbounded, [&] { return dense_grads(given.tensors, terms); })) {
+    results.append(given.frameworks[results.size()]->wrap(sum));
+  }
+  return results;
+}
+
+void py_step_tables(nb::handle rule_name, nb::handle options, nb::handle tables, nb::handle states,
+                    nb::handle steps, nb::handle grads) {
+  const Argument named{"step_tables", "rule", rule_name};
+  const auto rule =
+      static_cast<optim::Rule>(to_choice(named, {"SGD", "Adagrad", "RowwiseAdagrad", "Adam"}));
+  const std::string op = to_name(named);
+  const optim::Options settings = to_options(op, rule, options);
+  const ArrayList given({op, "table", tables});
+  const nb::list state_lists = one_for_each({op, "states", states}, given);
+  const nb::list step_numbers = one_for_each({op, "steps", steps}, given);
+  std::vector<TableGrad> terms = to_table_grads(op, grads, given);
+
+  std::vector<ArrayList> state_arrays;
+  std::vector<optim::TableStep> work;
+  work.reserve(terms.size());
+  for (size_t i = 0; i < terms.size(); ++i) {
+    const ArrayList& state =
+        state_arrays.emplace_back(Argument{op, "state", nb::object(state_lists[i])});
+    work.push_back({given.tensors[i], state.tensors,
+                    to_integer({op, "step", nb::object(step_numbers[i])}), std::move(terms[i])});
+  }
+  run_released(kUnbounded, [&] { optim::step_tables(rule, settings, work); });
+  given.mark_written();
+}
+
+}  // namespace
+
+void bind_table_grads(nb::module_& module) {
+  const nb::class_<TableGrad> table_grad(module, "TableGrad",
+                                         "A table's gradient, checked but not yet summed.");
+  module.def("lookup_terms", lookup_terms, any("grad"), any("ids"), any("num_rows"),
+             any("padding_idx"));
+  module.def("sparse_grads", py_sparse_grads, any("tables"), any("grads"));
+  module.def("dense_grads", py_dense_grads, any("tables"), any("grads"));
+  module.def("step_tables", py_step_tables, any("rule"), any("options"), any("tables"),
+             any("states"), any("steps"), any("grads"));
+}
+
+}  // namespace rowkit::python

@@ -1,0 +1,50 @@
+// The gradient of pooled lookup's weights: a dot product for each id.
+#include <algorithm>
+
+#include "backends/cpu/blocks.h"
+#include "backends/cpu/primitives.h"
+#include "backends/cpu/table_rows.h"
+#include "backends/cpu/tuning.h"
+#include "core/memory.h"
+#include "core/parallel.h"
+
+namespace rowkit::cpu {
+
+void pool_dots(const PoolJob& job, const Tensor& out) {
+  const TableRows table(job.table, job.ids.dtype(), job.padding);
+  const TableRows grad(job.pooled, DType::int64, kNoPadding);
+  const SumKernels kernels = sum_kernels(out.dtype());
+  const int64_t width = job.table.shape()[1];
+  const int64_t row_bytes = table.row_bytes();
+  const int64_t sum_row_bytes = width * size_of(compute_dtype(out.dtype()));
+  const int64_t batch = std::max<int64_t>(kBlockBytes / sum_row_bytes, 1);
+  const int64_t buffer_bytes = round_up(batch * sum_row_bytes + kPadBytes, kLineBytes);
+  const int64_t* offsets = job.bags.offsets.data<int64_t>();
+  const int64_t id_count = job.ids.size();
+
+  parallel_ranges(
+      id_count, threads_for(id_count * row_cost(row_bytes)), [&](int64_t begin, int64_t end) {
+        const Scratch<std::byte> buffers(3 * buffer_bytes);
+        std::byte* rows = buffers.data();
+        std::byte* grads = rows + buffer_bytes;
+        std::byte* products = grads + buffer_bytes;
+        const Scratch<int64_t> bags(batch);
+        int64_t bag = std::upper_bound(offsets, offsets + job.bags.count(), begin) - offsets - 1;
+        for (int64_t first = begin; first < end; first += batch) {
+          const int64_t count = std::min(batch, end - first);
+          const std::byte* ids = job.ids.data() + first * size_of(job.ids.dtype());
+          for (int64_t i = 0; i < count; ++i) {
+            while (offsets[bag + 1] <= first + i) ++bag;
+            // Zeros on both sides, so that padding gives 0 even where the gradient is not finite.
+            bags[i] = id_at(ids, job.ids.dtype(), i) == job.padding ? kNoPadding : bag;
+          }
+          table.gather({ids, count, end - first}, rows, row_bytes);
+          grad.gather({bags.data(), count, 0}, grads, row_bytes);
+          kernels.start(products, rows, grads, count * width);
+          kernels.fold(rows, products, count, width, 1);
+          kernels.round(out.data() + first * size_of(out.dtype()), rows, count);
+        }
+      });
+}
+
+}  // namespace rowkit::cpu

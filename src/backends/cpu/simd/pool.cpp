@@ -1,0 +1,190 @@
+// Pools bags of table rows.
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/simd/pool.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backends/cpu/simd/lanes-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace rowkit::cpu::HWY_NAMESPACE {
+namespace {
+
+/// Calls `visit(row, position)` for each id of a bag but padding, prefetches `row_bytes` of the
+/// rows ahead, in later bags too, and returns how many it visited.
+template <class Id, class Visit>
+HWY_INLINE int64_t visit_rows(const PoolBatch& batch, int64_t bag, int64_t row_bytes,
+                              const Visit& visit) {
+  const auto* ids = static_cast<const Id*>(batch.ids);
+  const TermRows& table = batch.table;
+  const int64_t begin = batch.offsets[bag];
+  const int64_t end = batch.offsets[bag + 1];
+  const int64_t prefetching = table.distance == 0 ? 0 : batch.id_count - table.distance;
+  int64_t count = end - begin;
+  for (int64_t i = begin; i < end; ++i) {
+    if (i < prefetching) {
+      // Unsigned, as a padding id may lie outside the table.
+      const auto ahead =
+          static_cast<uint64_t>(ids[i + table.distance]) * static_cast<uint64_t>(table.stride);
+      prefetch_row(table.data + static_cast<int64_t>(ahead), row_bytes);
+    }
+    if (HWY_UNLIKELY(ids[i] == batch.padding)) {
+      --count;
+    } else {
+      visit(table.data + ids[i] * table.stride, i);
+    }
+  }
+  return count;
+}
+
+template <class D>
+HWY_INLINE hn::Vec<D> finished(D d, hn::Vec<D> sum, PoolMode mode, int64_t count) {
+  if (HWY_UNLIKELY(count == 0)) return hn::Zero(d);
+  if (mode == PoolMode::sum) return sum;
+  const auto size = hn::Set(d, static_cast<hn::TFromD<D>>(count));
+  return hn::Div(sum, mode == PoolMode::mean ? size : hn::Sqrt(size));
+}
+
+/// For a width of up to kVectors vectors.
+template <class T, class Id, class D, int64_t kVectors>
+void sum_columns(const PoolBatch& bags) {
+  using Sum = Computed<T>;
+  const D d;
+  const PoolBatch batch = bags;
+  const int64_t last_lanes = batch.table.width - (kVectors - 1) * kLanes<D>;
+  // Multiplying by 1 is exact, and hides behind the loads.
+  static constexpr Sum kOne = 1;
+  const Sum* weights =
+      batch.weights != nullptr ? reinterpret_cast<const Sum*>(batch.weights) : &kOne;
+  const int64_t weight_mask = batch.weights != nullptr ? -1 : 0;
+
+  for (int64_t bag = 0; bag < batch.count; ++bag) {
+    // -0 is the one value whose addition changes nothing, so a bag of one id gives that row's bits.
+    Vectors<D, kVectors> sums;
+    for (auto& sum : sums) sum = hn::Set(d, Sum{-0.0});
+    const int64_t count = visit_rows<Id>(
+        batch, bag, batch.table.width * kBytes<T>,
+        [&](const std::byte* row, int64_t i) ROWKIT_LAMBDA {
+          const auto weight = hn::Set(d, weights[i & weight_mask]);
+#pragma GCC unroll 8
+          for (int64_t k = 0; k < kVectors; ++k) {
+            const std::byte* from = row + k * kLanes<D> * kBytes<T>;
+            const auto v = k + 1 < kVectors ? load<T>(d, from)
+                                            : load_in_row<T>(d, from, batch.table.end, last_lanes);
+            sums[k] = hn::MulAdd(v, weight, sums[k]);
+          }
+        });
+
+    std::byte* out = batch.out + bag * batch.out_stride;
+    if (batch.counts != nullptr) batch.counts[bag] = count;
+#pragma GCC unroll 8
+    for (int64_t k = 0; k < kVectors; ++k) {
+      const auto write = [&](auto... lanes) ROWKIT_LAMBDA {
+        if (HWY_UNLIKELY(batch.counts != nullptr)) {
+          store_bits(d, sums[k], out + k * kLanes<D> * kBytes<Sum>, lanes...);
+        } else {
+          store<T>(d, finished(d, sums[k], batch.mode, count), out + k * kLanes<D> * kBytes<T>,
+                   lanes...);
+        }
+      };
+      if (k + 1 < kVectors || last_lanes == kLanes<D>) {
+        write();
+      } else {
+        write(last_lanes);
+      }
+    }
+  }
+}
+
+/// Wide rows are pooled in strips that fit the registers.
+template <class T>
+void sum_bags(const PoolBatch& batch) {
+  using Sum = Computed<T>;
+  using Kernel = void (*)(const PoolBatch&);
+  constexpr int64_t kStrip = kMostVectors * kLanes<hn::ScalableTag<Sum>>;
+  PoolBatch strip = batch;
+  for (int64_t column = 0; column < batch.table.width; column += kStrip) {
+    strip.table.data = batch.table.data + column * kBytes<T>;
+    strip.table.width = HWY_MIN(batch.table.width - column, kStrip);
+    strip.out = batch.out + column * (batch.counts != nullptr ? kBytes<Sum> : kBytes<T>);
+    with_vectors<Sum>(strip.table.width, [&]<class D, int64_t kVectors>() -> Kernel {
+      return batch.ids_are_int64 ? sum_columns<T, int64_t, D, kVectors>
+                                 : sum_columns<T, int32_t, D, kVectors>;
+    })(strip);
+  }
+}
+
+template <class T, class Id>
+void max_bags_of(const PoolBatch& bags) {
+  using Sum = Computed<T>;
+  using Place = hwy::MakeSigned<Sum>;
+  const hn::ScalableTag<Sum> d;
+  const hn::ScalableTag<Place> di;
+  const PoolBatch batch = bags;
+  const int64_t width = batch.table.width;
+  auto* best = reinterpret_cast<Sum*>(batch.scratch);
+  auto* places = reinterpret_cast<Place*>(batch.scratch + width * kBytes<Sum> + kPadBytes);
+
+  for (int64_t bag = 0; bag < batch.count; ++bag) {
+    bool empty = true;
+    visit_rows<Id>(
+        batch, bag, width * kBytes<T>, [&](const std::byte* row, int64_t i) ROWKIT_LAMBDA {
+          const auto place = hn::Set(di, static_cast<Place>(i - batch.offsets[bag]));
+          for_each_vector(d, 0, width, [&](int64_t column, auto... lanes) ROWKIT_LAMBDA {
+            auto v = load_in_row<T>(d, row + column * kBytes<T>, batch.table.end, lanes...);
+            auto winner = place;
+            if (!empty) {
+              const auto held = hn::LoadU(d, best + column);
+              const auto wins = hn::AndNot(hn::Le(v, held), hn::Eq(held, held));
+              v = hn::IfThenElse(wins, v, held);
+              winner =
+                  hn::IfThenElse(hn::RebindMask(di, wins), place, hn::LoadU(di, places + column));
+            }
+            hn::StoreU(v, d, best + column);
+            hn::StoreU(winner, di, places + column);
+          });
+          empty = false;
+        });
+    for_each_vector(d, 0, width, [&](int64_t column, auto... lanes) ROWKIT_LAMBDA {
+      store<T>(d, empty ? hn::Zero(d) : hn::LoadU(d, best + column),
+               batch.out + bag * batch.out_stride + column * kBytes<T>, lanes...);
+      if (batch.winners == nullptr) return;
+      store_bits(di, empty ? hn::Zero(di) : hn::LoadU(di, places + column),
+                 batch.winners + (bag * width + column) * kBytes<Place>, lanes...);
+    });
+  }
+}
+
+template <class T>
+void max_bags(const PoolBatch& batch) {
+  (batch.ids_are_int64 ? max_bags_of<T, int64_t> : max_bags_of<T, int32_t>)(batch);
+}
+
+template <class T>
+void finish_row(std::byte* out, const std::byte* sums, int64_t width, PoolMode mode,
+                int64_t count) {
+  const hn::ScalableTag<Computed<T>> d;
+  for_each_vector(d, 0, width, [&](int64_t i, auto... lanes) ROWKIT_LAMBDA {
+    const auto sum = load_bits(d, sums + i * kBytes<Computed<T>>, lanes...);
+    store<T>(d, finished(d, sum, mode, count), out + i * kBytes<T>, lanes...);
+  });
+}
+
+}  // namespace
+
+PoolKernels pool_kernels(DType dtype) {
+  return with_float_type(
+      dtype, []<class T>(T) { return PoolKernels{sum_bags<T>, max_bags<T>, finish_row<T>}; });
+}
+
+}  // namespace rowkit::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace rowkit::cpu {
+
+HWY_EXPORT(pool_kernels);
+
+PoolKernels pool_kernels(DType dtype) { return HWY_DYNAMIC_DISPATCH(pool_kernels)(dtype); }
+
+}  // namespace rowkit::cpu
+#endif

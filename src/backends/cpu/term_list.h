@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+
+#include "backends/cpu/simd/kernels.h"
+#include "core/memory.h"
+
+namespace rowkit::cpu {
+
+/// The plain rows of an [n, D] tensor with contiguous rows.
+TermRows plain_rows(const Tensor& values);
+
+/// A table's terms as one list of ids, each with a source: the row that it adds. The ids of a bag
+/// share a source where they can, and no row is copied.
+class TermList {
+ public:
+  explicit TermList(const TableTerms& parts);
+
+  /// Contiguous. A negative id is left out, like `padding()`.
+  const Tensor& ids() const { return ids_; }
+  int64_t height() const { return height_; }
+  int64_t padding() const { return padding_; }
+  /// Whether the ids are int64, ascending and unique, and their sources are the plain rows in
+  /// order.
+  bool merged() const { return merged_; }
+
+  DType dtype() const { return dtype_; }
+  const TermRows& rows() const { return rows_; }
+  int64_t source_count() const { return source_count_; }
+  /// Never falling. Null if each id's source is its own position.
+  const uint64_t* source_of_each_id() const { return source_of_.data(); }
+
+ private:
+  void join_ids(const TableTerms& parts, int64_t count);
+  void add_sources(const RowTerms& part, int64_t first_id);
+
+  Tensor ids_;
+  int64_t height_;
+  int64_t padding_;
+  bool merged_ = false;
+  DType dtype_;
+  TermRows rows_;
+  int64_t source_count_ = 0;
+  Scratch<uint64_t> source_of_;
+  Scratch<TermSource> sources_;
+  Scratch<TermFilter> filters_;
+};
+
+}  // namespace rowkit::cpu

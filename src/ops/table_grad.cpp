@@ -1,0 +1,137 @@
+// Sums of the terms of a table's gradient.
+#include "ops/table_grad.h"
+
+#include <numeric>
+#include <utility>
+
+#include "ops/lookup.h"
+#include "ops/sparse_rows.h"
+
+namespace rowkit {
+namespace {
+
+SparseRows no_rows(const Call& call, const Dims& shape) {
+  const MergedRows none{Tensor::empty({0}, DType::int64, call.device()), call.empty({0, shape[1]})};
+  return SparseRowsAccess::from_merged(none, shape[0]);
+}
+
+std::vector<MergedRows> merge(const Call& call, std::span<const TableTerms> tables) {
+  return call.run(
+      [&](Backend& backend, const Stream& stream) { return backend.merge_rows(stream, tables); });
+}
+
+void expect_one_each(std::string_view op, std::span<const Tensor> tables,
+                     std::span<const TableGrad> grads) {
+  if (tables.size() != grads.size()) {
+    fail<ValueError>(op, ": got ", grads.size(), " gradients for ", tables.size(), " tables");
+  }
+}
+
+}  // namespace
+
+TableGrad::TableGrad(const SparseRows& rows) {
+  const Call call("TableGrad", "values", rows.values(), Takes::floats);
+  *this = TableGradAccess::of(SparseRowsAccess::terms(call, rows));
+}
+
+TableGrad TableGrad::of_lookup(const Tensor& grad, const Tensor& ids, int64_t num_rows,
+                               const LookupGradOptions& options) {
+  const Call call("lookup_grad", "grad", grad, Takes::floats);
+  return TableGradAccess::of(
+      gradient_terms(call, grad, call.copy(ids), num_rows, {options.padding_idx}));
+}
+
+TableGrad TableGrad::of_dense(const Tensor& grad) {
+  const Call call("TableGrad", "grad", grad, Takes::floats);
+  call.expect_rank("grad", grad, 2);
+  const int64_t height = grad.shape()[0];
+  const Tensor rows = Tensor::empty({height}, DType::int64);
+  std::iota(rows.data<int64_t>(), rows.data<int64_t>() + height, int64_t{0});
+  return TableGradAccess::of({.ids = rows.to(call.device()),
+                              .values = as_rows(call, grad),
+                              .height = height,
+                              .merged = true});
+}
+
+TableGrad& TableGrad::operator+=(const TableGrad& more) {
+  // By index, as `more` may be this gradient itself.
+  for (size_t i = 0, count = more.parts_.size(); i < count; ++i) parts_.push_back(more.parts_[i]);
+  return *this;
+}
+
+TableGrad TableGradAccess::of(RowTerms terms) {
+  TableGrad grad;
+  grad.parts_.push_back(std::make_shared<const RowTerms>(std::move(terms)));
+  return grad;
+}
+
+TableTerms TableGradAccess::terms_for(const Call& call, const Tensor& table,
+                                      const TableGrad& grad) {
+  call.expect_rank("table", table, 2);
+  TableTerms terms;
+  for (const auto& part : grad.parts_) {
+    call.expect_values("grad", part->values);
+    if (const Dims shape{part->height, part->values.shape()[1]}; shape != table.shape()) {
+      call.fail("grad stands for shape ", shape, ", expected the table's ", table.shape());
+    }
+    if (part->ids.size() > 0) terms.push_back(part.get());
+  }
+  return terms;
+}
+
+SparseRows sparse_sum(const Call& call, const RowTerms& terms) {
+  if (terms.ids.size() == 0) return no_rows(call, {terms.height, terms.values.shape()[1]});
+  const TableTerms table{&terms};
+  return SparseRowsAccess::from_merged(merge(call, {&table, 1})[0], terms.height);
+}
+
+Tensor dense_sum(const Call& call, const RowTerms& terms) {
+  if (terms.bags) return dense_sum(call, SparseRowsAccess::terms(call, sparse_sum(call, terms)));
+  Tensor out = call.zeros({terms.height, terms.values.shape()[1]});
+  if (out.size() > 0 && terms.ids.size() > 0) {
+    call.run(
+        [&](Backend& backend, const Stream& stream) { backend.scatter_add(stream, terms, out); });
+  }
+  return out;
+}
+
+std::vector<SparseRows> sparse_grads(std::span<const Tensor> tables,
+                                     std::span<const TableGrad> grads) {
+  constexpr std::string_view kOp = "sparse_grads";
+  expect_one_each(kOp, tables, grads);
+  if (tables.empty()) return {};
+  const Call first(kOp, "the first table", tables[0], Takes::floats);
+  std::vector<TableTerms> work;
+  std::vector<bool> has_terms;
+  for (size_t i = 0; i < tables.size(); ++i) {
+    first.expect_device("a table", tables[i]);
+    const Call call(kOp, "table", tables[i], Takes::floats);
+    TableTerms terms = TableGradAccess::terms_for(call, tables[i], grads[i]);
+    has_terms.push_back(!terms.empty());
+    if (!terms.empty()) work.push_back(std::move(terms));
+  }
+  const std::vector<MergedRows> merged = merge(first, work);
+  std::vector<SparseRows> sums;
+  sums.reserve(tables.size());
+  for (size_t i = 0, next = 0; i < tables.size(); ++i) {
+    const Dims& shape = tables[i].shape();
+    sums.push_back(has_terms[i] ? SparseRowsAccess::from_merged(merged[next++], shape[0])
+                                : no_rows({kOp, "table", tables[i], Takes::floats}, shape));
+  }
+  return sums;
+}
+
+std::vector<Tensor> dense_grads(std::span<const Tensor> tables, std::span<const TableGrad> grads) {
+  constexpr std::string_view kOp = "dense_grads";
+  expect_one_each(kOp, tables, grads);
+  if (tables.size() == 1) {
+    const Call call(kOp, "table", tables[0], Takes::floats);
+    const TableTerms terms = TableGradAccess::terms_for(call, tables[0], grads[0]);
+    if (terms.size() == 1) return {dense_sum(call, *terms[0])};
+  }
+  std::vector<Tensor> sums;
+  for (const SparseRows& rows : sparse_grads(tables, grads)) sums.push_back(rows.to_dense());
+  return sums;
+}
+
+}  // namespace rowkit
