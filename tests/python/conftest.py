@@ -1,0 +1,21 @@
+import numpy as np
+import pytest
+import rowkit as rk
+from hypothesis import settings
+
+pytest.register_assert_rewrite("support")
+
+settings.register_profile("rowkit", derandomize=True, database=None, deadline=None, max_examples=80)
+settings.load_profile("rowkit")
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def set_threads():
+    before = rk.get_num_threads()
+    yield rk.set_num_threads
+    rk.set_num_threads(before)
