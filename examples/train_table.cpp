@@ -25,7 +25,7 @@ rowkit::Tensor draw(int64_t count, Distribution distribution, std::mt19937& gene
 }  // namespace
 
 int main() try {
-  std::mt19937 generator(1);
+  std::mt19937 generator(1);  // NOLINT(bugprone-random-generator-seed): runs should repeat.
   const rowkit::Tensor hidden =
       draw(kRows * kWidth, std::normal_distribution<float>(), generator).reshape({kRows, kWidth});
   const rowkit::Tensor table = rowkit::Tensor::zeros({kRows, kWidth}, rowkit::DType::float32);

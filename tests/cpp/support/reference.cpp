@@ -147,7 +147,7 @@ Rows sparse_lookup_grad(const Array& grad, const Array& ids, std::optional<int64
   std::vector<double> rows = ids.values;
   std::erase_if(rows, [&](double id) { return static_cast<int64_t>(id) == padding; });
   std::ranges::sort(rows);
-  rows.erase(std::unique(rows.begin(), rows.end()), rows.end());
+  rows.erase(std::ranges::unique(rows).begin(), rows.end());
 
   Array ranks = ids;
   for (double& id : ranks.values) {
