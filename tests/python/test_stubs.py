@@ -85,4 +85,11 @@ def test_optimizer_options(optimizer_type):
 
 
 def test_package_exports_the_whole_module():
-    assert public(vars(_core)) <= {*rk.__all__, *rk.optim.__all__}
+    stub = Path(_core.__file__).with_name("_core.pyi").read_text()
+    _, for_front_ends = stub.split("# For the framework front ends only.")
+    private = {
+        statement.name
+        for statement in ast.parse(for_front_ends.partition("\n")[2]).body
+        if isinstance(statement, ast.FunctionDef | ast.ClassDef)
+    }
+    assert public(vars(_core)) - private <= {*rk.__all__, *rk.optim.__all__}
