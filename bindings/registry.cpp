@@ -55,7 +55,7 @@ class Exchange {
     const nb::list items = to_list(argument, "a list");
     bool has_array = false;
     for (const nb::handle item : items) has_array = has_array || framework_of(item) != nullptr;
-    if (!has_array) return hold(argument);
+    if (!has_array && !items.empty()) return hold(argument);
     std::vector<Tensor> tensors;
     for (const nb::handle item : items) tensors.push_back(hold(argument.with(item)));
     return tensors;

@@ -11,6 +11,7 @@ add_library(rowkit SHARED
   backends/cpu/blocks.cpp
   backends/cpu/gather.cpp
   backends/cpu/group.cpp
+  backends/cpu/id_ranges.cpp
   backends/cpu/map.cpp
   backends/cpu/pool.cpp
   backends/cpu/pool_dots.cpp
@@ -18,10 +19,13 @@ add_library(rowkit SHARED
   backends/cpu/row_grads.cpp
   backends/cpu/row_sums.cpp
   backends/cpu/stage.cpp
+  backends/cpu/sum_by_sorting.cpp
+  backends/cpu/sum_by_tally.cpp
   backends/cpu/table_rows.cpp
   backends/cpu/term_list.cpp
   backends/cpu/update.cpp
   backends/cpu/simd/binary.cpp
+  backends/cpu/simd/keys.cpp
   backends/cpu/simd/move.cpp
   backends/cpu/simd/pool.cpp
   backends/cpu/simd/sum.cpp

@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <mutex>
 #include <optional>
+#include <thread>
 #include <vector>
 
 #include "core/backend.h"
@@ -30,6 +31,8 @@ struct Buffer {
   Stream stream;
   void* data;
   int64_t bytes;
+  /// The thread that last took it, in whose core's cache it may still be.
+  std::thread::id taker;
 
   void release() const noexcept {
     backend->release(stream.device, data, static_cast<size_t>(bytes));
@@ -44,16 +47,22 @@ class BufferCache {
     return *cache;
   }
 
-  /// The most recently freed buffer that fits, as it is the likeliest to be in the processor's
-  /// cache.
-  std::optional<Buffer> take(const Stream& stream, int64_t bytes) {
+  /// The most recently freed buffer that fits, and that this thread had if possible.
+  std::optional<Buffer> take(const Buffer& wanted) {
+    const auto fits = [&](const Buffer& buffer) {
+      return buffer.bytes >= wanted.bytes && buffer.bytes <= wanted.bytes + wanted.bytes / 2 &&
+             buffer.stream.device == wanted.stream.device &&
+             buffer.stream.handle == wanted.stream.handle;
+    };
     const std::scoped_lock lock(mutex_);
-    const auto found = std::find_if(free_.rbegin(), free_.rend(), [&](const Buffer& buffer) {
-      return buffer.bytes >= bytes && buffer.bytes <= bytes + bytes / 2 &&
-             buffer.stream.device == stream.device && buffer.stream.handle == stream.handle;
+    auto found = std::find_if(free_.rbegin(), free_.rend(), [&](const Buffer& buffer) {
+      return buffer.taker == wanted.taker && fits(buffer);
     });
+    if (found == free_.rend()) found = std::find_if(free_.rbegin(), free_.rend(), fits);
+
     if (found == free_.rend()) return std::nullopt;
-    const Buffer buffer = *found;
+    Buffer buffer = *found;
+    buffer.taker = wanted.taker;
     free_.erase(std::next(found).base());
     bytes_ -= buffer.bytes;
     return buffer;
@@ -135,9 +144,10 @@ Allocation acquire(Device device, int64_t bytes) {
   if (bytes > kMaxBytes) refuse(device, bytes);
 
   BufferCache& cache = BufferCache::instance();
-  Buffer buffer{&backend_of(device), current_stream(device), nullptr, size_class(bytes)};
+  Buffer buffer{&backend_of(device), current_stream(device), nullptr, size_class(bytes),
+                std::this_thread::get_id()};
   bool cleared = false;
-  if (const auto cached = cache.take(buffer.stream, buffer.bytes)) {
+  if (const auto cached = cache.take(buffer)) {
     buffer = *cached;
   } else {
     const auto size = static_cast<size_t>(buffer.bytes);

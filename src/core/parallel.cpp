@@ -4,6 +4,7 @@
 #include <pthreadpool.h>
 #include <sched.h>
 
+#include <atomic>
 #include <chrono>
 #include <cstdlib>
 #include <exception>
@@ -154,7 +155,7 @@ int get_num_threads() {
 void set_host_pool(const HostPool* pool) { host_pool = pool; }
 
 int threads_for(int64_t bytes) {
-  constexpr int64_t kBytesPerThread = int64_t{160} << 10;
+  constexpr int64_t kBytesPerThread = int64_t{384} << 10;
   if (bytes < 2 * kBytesPerThread || in_share || Congestion::holds_back(bytes)) return 1;
   return static_cast<int>(std::min<int64_t>(get_num_threads(), bytes / kBytesPerThread));
 }
@@ -177,6 +178,30 @@ void run_shares(int shares, Callback<int> share) {
   job.finish();
 }
 
+void parallel_tasks(int64_t count, int threads, Callback<int64_t, int> task) {
+  const auto shares = static_cast<int>(std::min<int64_t>(threads, count));
+  if (shares <= 1) {
+    return run_shares(shares, [&](int) {
+      for (int64_t i = 0; i < count; ++i) task(i, 0);
+    });
+  }
+  struct alignas(64) Taken {
+    std::atomic<int64_t> count = 0;
+  };
+  std::vector<Taken> taken(static_cast<size_t>(shares));
+  run_shares(shares, [&](int share) {
+    for (int turn = 0; turn < shares; ++turn) {
+      const int owner = (share + turn) % shares;
+      const int64_t begin = count * owner / shares;
+      const int64_t size = count * (owner + 1) / shares - begin;
+      std::atomic<int64_t>& next = taken[static_cast<size_t>(owner)].count;
+      while (next < size) {
+        if (const int64_t i = next++; i < size) task(begin + i, share);
+      }
+    }
+  });
+}
+
 void run_jobs(std::span<const int64_t> costs, Callback<size_t> job) {
   if (costs.size() == 1) return job(0);
   const int64_t total = std::reduce(costs.begin(), costs.end());
@@ -189,7 +214,7 @@ void run_jobs(std::span<const int64_t> costs, Callback<size_t> job) {
       small.push_back(i);
     }
   }
-  std::ranges::sort(small, std::greater{}, [&](size_t i) { return costs[i]; });
+
   parallel_tasks(std::ssize(small), threads, [&](size_t i, int) { job(small[i]); });
 }
 

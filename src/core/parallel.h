@@ -2,7 +2,7 @@
 #pragma once
 
 #include <algorithm>
-#include <atomic>
+
 #include <cstdint>
 #include <span>
 
@@ -48,15 +48,10 @@ void parallel_ranges(int64_t count, int threads, const F& range) {
 /// Enough tasks for the threads to even out, and few enough that starting one costs nothing.
 constexpr int64_t task_count(int threads) { return threads == 1 ? 1 : int64_t{8} * threads; }
 
-/// Calls `task(index, share)` for each index in [0, count), on whichever share is free: for tasks
-/// of unequal cost. No two tasks run at once with the same `share`, which is below `threads`.
-template <class F>
-void parallel_tasks(int64_t count, int threads, const F& task) {
-  std::atomic<int64_t> next = 0;
-  run_shares(static_cast<int>(std::min<int64_t>(threads, count)), [&](int share) {
-    for (int64_t i = next++; i < count; i = next++) task(i, share);
-  });
-}
+/// Calls `task(index, share)` for each index in [0, count): for tasks of unequal cost. Each share
+/// starts on its own equal part, as in `parallel_ranges`, and then helps the others. No two tasks
+/// run at once with the same `share`, which is below `threads`.
+void parallel_tasks(int64_t count, int threads, Callback<int64_t, int> task);
 
 /// Calls `job(i)` for each cost, in bytes moved. Small jobs take a thread each, and a job that
 /// would hold up the others runs alone, free to use all of the threads itself.

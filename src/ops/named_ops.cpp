@@ -99,10 +99,11 @@ Values elementwise_grad(const Node& node) {
 }
 
 Dims expand_times_of(const Node& node) {
-  std::string source = "ExpandTimes";
-  std::vector<int64_t> times = node.counts(source);
-  if (times.empty()) times = node.counts(source = "expand_times_tensor");
-  if (times.empty()) times = node.integers(source = "expand_times");
+  std::string source = "expand_times";
+  if (node.has("expand_times_tensor")) source = "expand_times_tensor";
+  if (node.has("ExpandTimes")) source = "ExpandTimes";
+  const std::vector<int64_t> times = node.has(source) ? node.counts(source) : node.integers(source);
+
   const Tensor& x = node.tensor("X");
   if (x.rank() == 0) node.fail("X has rank 0, expected 1 or more");
   if (std::ssize(times) != x.rank() || std::ranges::min(times) < 1) {

@@ -4,6 +4,11 @@
 
 namespace rowkit {
 
+bool Node::has(const std::string& slot) const {
+  const auto* list = input_if<std::vector<Tensor>>(slot);
+  return list != nullptr ? !list->empty() : call_.inputs.contains(slot);
+}
+
 const Tensor& Node::tensor(const std::string& slot) const {
   if (const auto* plain = input_if<Tensor>(slot)) return *plain;
   if (const auto* ragged = input_if<Ragged>(slot)) return ragged->values();
@@ -15,7 +20,6 @@ const Tensor& Node::tensor(const std::string& slot) const {
 }
 
 std::vector<int64_t> Node::counts(const std::string& slot) const {
-  if (!call_.inputs.contains(slot)) return {};
   const auto* list = input_if<std::vector<Tensor>>(slot);
   std::vector<int64_t> counts;
   for (const Tensor& part : list != nullptr ? *list : std::vector{tensor(slot)}) {

@@ -26,6 +26,9 @@ class Node {
     return std::ranges::find(call_.outputs, output) != call_.outputs.end();
   }
 
+  /// An empty list counts as absent, as in PaddlePaddle.
+  bool has(const std::string& slot) const;
+
   /// Null if the input is absent, or is not a T.
   template <class T>
   const T* input_if(const std::string& slot) const {
@@ -35,7 +38,7 @@ class Node {
 
   /// A plain or ragged tensor, or a list of one.
   const Tensor& tensor(const std::string& slot) const;
-  /// The integers in a vector or in a list of one-element tensors; none if the input is absent.
+  /// The integers in a vector or in a list of one-element tensors.
   std::vector<int64_t> counts(const std::string& slot) const;
   /// `result` with the input's lod, if it has one and their dimensions 0 are the same size.
   Value with_lod_of(const std::string& slot, Tensor result) const;

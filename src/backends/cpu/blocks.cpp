@@ -27,16 +27,28 @@ Extents inner_box(const Axes& axes, int64_t elements) {
 }
 
 Blocking::Blocking(const Sweep& sweep, const Extents& box) : sweep_(sweep), box_(box) {
-  for (const bool summed : {false, true}) {
+  const bool sums = sweep.sums();
+  for (const bool fastest : {false, true}) {
     for (int i = 0; i < box.size(); ++i) {
-      const Axis& axis = sweep.axes[i];
-      if (box[i] == axis.extent || (axis.stride[kOut] == 0) != summed) continue;
-      const int64_t count = ceil_div(axis.extent, box[i]);
-      levels_.push_back({i, count, count * box[i] == axis.extent ? -1 : count - 1});
+      const auto& [extent, stride] = sweep.axes[i];
+      const bool stays =
+          sums ? stride[kOut] == 0 : stride[kX] == 0 && stride[kY] == 0 && stride[kSecondY] == 0;
+      if (box[i] == extent || stays != fastest) continue;
+      const int64_t count = ceil_div(extent, box[i]);
+      levels_.push_back({i, count, count * box[i] == extent ? -1 : count - 1});
       count_ *= count;
-      if (summed) blocks_per_sum_ *= count;
+      if (sums && fastest) blocks_per_sum_ *= count;
     }
   }
+}
+
+std::optional<int64_t> Blocking::column_stride(Slot slot) const {
+  const int inner = box_.size() - 1;
+  if (inner < 1 || sweep_.axes[inner].stride[slot] != 0 || box_[inner] != sweep_.axes[inner].extent)
+    return std::nullopt;
+  if (std::any_of(box_.begin(), box_.end() - 2, [](int64_t extent) { return extent != 1; }))
+    return std::nullopt;
+  return sweep_.axes[inner - 1].stride[slot];
 }
 
 bool Blocking::is_contiguous(Slot slot) const {
@@ -66,14 +78,15 @@ Blocking::Cursor::Cursor(const Blocking& blocking, int64_t index)
   measure();
 }
 
-void Blocking::Cursor::advance() {
-  const uint32_t short_axes = block_.short_axes;
+Block Blocking::Cursor::take() {
+  const Block taken = block_;
   for (int level = indices_.size() - 1; level >= 0; --level) {
     const bool wraps = indices_[level] + 1 == blocking_.levels_[level].count;
     move(level, wraps ? 0 : indices_[level] + 1);
     if (!wraps) break;
   }
-  if (block_.short_axes != short_axes) measure();
+  if (block_.short_axes != taken.short_axes) measure();
+  return taken;
 }
 
 void Blocking::Cursor::move(int level, int64_t index) {

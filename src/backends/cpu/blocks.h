@@ -5,6 +5,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 
 #include "core/sweep.h"
 
@@ -26,7 +27,8 @@ struct Block {
 
 class Blocking {
  public:
-  /// Blocks are numbered with the axes that are summed over varying fastest.
+  /// Blocks are numbered so that the axes that are summed over, or that only repeat the inputs,
+  /// vary fastest.
   Blocking(const Sweep& sweep, const Extents& box);
 
   const Sweep& sweep() const { return sweep_; }
@@ -42,11 +44,17 @@ class Blocking {
   /// Whether it is one element.
   bool is_uniform(Slot slot) const;
 
+  /// The stride between rows of an operand that has one element for each row of a block, if it
+  /// does.
+  std::optional<int64_t> column_stride(Slot slot) const;
+
   class Cursor {
    public:
     Cursor(const Blocking& blocking, int64_t index);
-    const Block& block() const { return block_; }
-    void advance();
+    /// Returns the current block, and moves on; past the last block, to the first.
+    Block take();
+    /// The block that `take` will return.
+    const Block& upcoming() const { return block_; }
 
    private:
     void move(int level, int64_t index);

@@ -1,9 +1,6 @@
 // Lookup, and the check of its ids.
-#include <algorithm>
-#include <array>
 #include <atomic>
 
-#include "backends/cpu/blocks.h"
 #include "backends/cpu/primitives.h"
 #include "backends/cpu/table_rows.h"
 #include "backends/cpu/tuning.h"
@@ -31,31 +28,20 @@ std::optional<int64_t> find_bad_id(const Tensor& ids, int64_t height, int64_t pa
 }
 
 void gather(const Tensor& table, const Tensor& ids, int64_t padding, const Tensor& out) {
-  const TableRows rows(table, ids.dtype(), padding);
-  const int64_t row_bytes = rows.row_bytes();
+  const int64_t row_bytes = out.shape()[1] * size_of(out.dtype());
   const int64_t out_stride = out.strides()[0];
-  const bool streams =
-      out_stride == row_bytes && row_bytes <= kBlockBytes &&
-      stores_for(out.bytes() + std::min(out.bytes(), table.bytes())) == Stores::streaming;
-  const int threads = threads_for(ids.size() * row_cost(row_bytes));
-
-  parallel_ranges(ids.size(), threads, [&](int64_t begin, int64_t end) {
-    const auto ids_from = [&](int64_t first, int64_t count) {
-      return IdRange{ids.data() + first * size_of(ids.dtype()), count, end - first};
-    };
-    if (!streams) {
-      return rows.gather(ids_from(begin, end - begin), out.data() + begin * out_stride, out_stride);
-    }
-    // Rows seldom fill whole cache lines, so they are packed in the cache and streamed from there.
-    alignas(kLineBytes) std::array<std::byte, kBlockBytes> packed;
-    const int64_t batch = std::max<int64_t>(kBlockBytes / 4 / row_bytes, 1);
-    for (int64_t first = begin; first < end; first += batch) {
-      const int64_t count = std::min(batch, end - first);
-      rows.gather(ids_from(first, count), packed.data(), row_bytes);
-      stream_copy(out.data() + first * row_bytes, packed.data(), count * row_bytes);
-    }
-    finish_streaming();
-  });
+  const bool whole_lines =
+      (reinterpret_cast<intptr_t>(out.data()) | out_stride | row_bytes) % kLineBytes == 0;
+  // Only the result counts: rows that are scattered over a large table would not stay in cache
+  // anyway.
+  const Stores stores = whole_lines ? stores_for(out.bytes()) : Stores::cached;
+  const TableRows rows(table, ids.dtype(), padding, stores);
+  parallel_ranges(
+      ids.size(), threads_for(ids.size() * row_cost(row_bytes)), [&](int64_t begin, int64_t end) {
+        rows.gather({ids.data() + begin * size_of(ids.dtype()), end - begin, end - begin},
+                    out.data() + begin * out_stride, out_stride);
+        if (stores == Stores::streaming) finish_streaming();
+      });
 }
 
 }  // namespace rowkit::cpu

@@ -2,38 +2,38 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <numeric>
 #include <span>
 #include <utility>
 
+#include "backends/cpu/id_ranges.h"
 #include "core/layout.h"
-#include "core/parallel.h"
 
 namespace rowkit::cpu {
 namespace {
 
+/// For hashed ids, and for more ids than 32 bits can count.
 __extension__ using WideKey = unsigned __int128;
-
-int bits_for(int64_t count) {
-  return static_cast<int>(std::bit_width(static_cast<uint64_t>(count - 1)));
-}
 
 /// A stable sort on bits [shift, shift + bits). Returns whichever buffer holds the result.
 template <class Key>
 Key* radix_sort(Key* keys, Key* spare, int64_t count, int shift, int bits) {
+  using Counter = std::conditional_t<sizeof(Key) <= 8, uint32_t, int64_t>;
   constexpr int kWidestDigit = 12;
   // A digit with many more values than there are keys would spend its time on the counters.
-  const int passes = static_cast<int>(ceil_div(bits, std::clamp(bits_for(count), 4, kWidestDigit)));
+  const int passes =
+      static_cast<int>(ceil_div(bits, std::clamp(bits_for(count) - 1, 4, kWidestDigit)));
   const int digit_bits = static_cast<int>(ceil_div(bits, passes));
   const size_t mask = (size_t{1} << digit_bits) - 1;
-  std::array<int64_t, size_t{1} << kWidestDigit> counters;
+  std::array<Counter, size_t{1} << kWidestDigit> counters;
   const std::span places(counters.data(), mask + 1);
   for (int pass = 0; pass < passes; ++pass, shift += digit_bits) {
     const auto digit = [=](Key key) { return static_cast<size_t>(key >> shift) & mask; };
     std::ranges::fill(places, 0);
+#pragma GCC unroll 4
     for (int64_t i = 0; i < count; ++i) ++places[digit(keys[i])];
-    std::exclusive_scan(places.begin(), places.end(), places.begin(), int64_t{0});
+    std::exclusive_scan(places.begin(), places.end(), places.begin(), Counter{0});
+#pragma GCC unroll 4
     for (int64_t i = 0; i < count; ++i) {
       const Key key = keys[i];
       spare[places[digit(key)]++] = key;
@@ -43,105 +43,76 @@ Key* radix_sort(Key* keys, Key* spare, int64_t count, int shift, int bits) {
   return keys;
 }
 
-/// The ids in [low, high). A key is an id, less `low`, above its source.
-template <class Key, class Id>
-Runs group_range(const TermList& list, std::span<const Id> ids, int64_t low, int64_t high,
-                 int64_t capacity) {
-  const int source_bits = bits_for(list.source_count());
-  const auto span = static_cast<uint64_t>(high - low);
-  const int64_t padding = list.padding();
+/// The vector kernels compare each key with the one before, so they take whole groups from 1 on.
+template <class Key>
+int64_t end_of_groups(int64_t count) {
+  return sizeof(Key) > 8 || count == 0 ? std::min<int64_t>(count, 1)
+                                       : 1 + (count - 1) / kKeyGroup * kKeyGroup;
+}
 
-  // Which ids are in range is as good as random, so this loop and the last one do not branch on
-  // data.
-  const Scratch<Key> first(capacity + 1);
-  Key* keys = first.data();
-  int64_t count = 0;
-  const auto select = [&](const auto& source_of) {
-    for (size_t i = 0; i < ids.size(); ++i) {
-      const auto offset = static_cast<uint64_t>(ids[i] - low);
-      keys[count] = static_cast<Key>(static_cast<Key>(offset) << source_bits | source_of(i));
-      count += static_cast<int>(offset < span) & static_cast<int>(ids[i] != padding);
-    }
-  };
-  if (const uint64_t* sources = list.source_of_each_id()) {
-    select([=](size_t i) { return sources[i]; });
-  } else {
-    select([](size_t i) { return i; });
-  }
-
-  Scratch<Key> second;
-  if (!std::is_sorted(keys, keys + count)) {
-    second = Scratch<Key>(count);
-    keys = radix_sort(keys, second.data(), count, source_bits, bits_for(high - low));
-  }
-
-  const int64_t most_runs = std::min(count, high - low) + 1;
-  Runs runs{0, Scratch<int64_t>(most_runs), Scratch<int64_t>(most_runs), Scratch<TermRef>(count)};
-  int64_t* rows = runs.rows.data();
-  int64_t* starts = runs.starts.data();
-  TermRef* terms = runs.terms.data();
-  const uint64_t source_mask = (uint64_t{1} << source_bits) - 1;
+template <class Key>
+Runs find_runs(const KeyRange& range, const KeyKernels& kernels, const Key* keys, int64_t count) {
+  const int64_t room = std::min(count, range.high - range.low) + kKeyGroup;
+  Runs runs{0, Scratch<int64_t>(room), Scratch<int64_t>(room), Scratch<TermRef>(count)};
+  const int bits = range.source_bits;
   int64_t run = 0;
-  int64_t previous = -1;
-  for (int64_t i = 0; i < count; ++i) {
-    const int64_t row = low + static_cast<int64_t>(keys[i] >> source_bits);
-    const uint64_t starts_run = row != previous ? 1 : 0;
-    terms[i] = (static_cast<uint64_t>(keys[i]) & source_mask) * 2 + starts_run;
-    rows[run] = row;
-    starts[run] = i;
-    run += static_cast<int64_t>(starts_run);
-    previous = row;
-  }
-  starts[run] = count;
+  const auto visit = [&](int64_t i) {
+    const bool starts = i == 0 || keys[i] >> bits != keys[i - 1] >> bits;
+    const uint64_t source = static_cast<uint64_t>(keys[i]) & ((uint64_t{1} << bits) - 1);
+    runs.terms[i] = source * 2 + static_cast<uint64_t>(starts);
+    runs.rows[run] = range.low + static_cast<int64_t>(keys[i] >> bits);
+    runs.starts[run] = i;
+    run += static_cast<int64_t>(starts);
+  };
+  const int64_t grouped = end_of_groups<Key>(count);
+  if (count > 0) visit(0);
+  run += kernels.find_runs(range, keys, 1, grouped,
+                           {&runs.rows[run], &runs.starts[run], runs.terms.data()});
+  for (int64_t i = grouped; i < count; ++i) visit(i);
+  runs.starts[run] = count;
   runs.count = run;
   return runs;
 }
 
-/// Edges of ranges that hold about as many ids each, from a sample.
-template <class Id>
-std::vector<int64_t> balanced_edges(std::span<const Id> ids, int64_t height, int threads) {
-  constexpr size_t kSamplesPerRange = 64;
-  std::vector<int64_t> edges{0};
-  if (threads > 1) {
-    std::vector<int64_t> sample(kSamplesPerRange * static_cast<size_t>(threads));
-    for (size_t i = 0; i < sample.size(); ++i) sample[i] = ids[i * ids.size() / sample.size()];
-    std::ranges::sort(sample);
-    for (size_t i = kSamplesPerRange; i < sample.size(); i += kSamplesPerRange) {
-      if (sample[i] > edges.back() && sample[i] < height) edges.push_back(sample[i]);
+template <class Key>
+Runs group(const Tensor& ids, const KeyRange& range, int64_t ranges) {
+  // Room for every id in each of many ranges would outgrow the batch, so it grows as needed.
+  int64_t room = std::min(ids.size(), 2 * ids.size() / ranges + 1);
+  Scratch<Key> selected(room + kKeyGroup);
+  int64_t count = 0;
+  for (int64_t begin = 0; begin < ids.size();) {
+    if (room < ids.size() && count > room / 4 * 3) {
+      room = std::min(2 * room, ids.size());
+      Scratch<Key> larger(room + kKeyGroup);
+      std::copy_n(selected.data(), count, larger.data());
+      selected = std::move(larger);
     }
+    const int64_t end = std::min(begin + room - count, ids.size());
+    count += select_keys(range, ids.dtype(), begin, end, &selected[count]);
+    begin = end;
   }
-  edges.push_back(height);
-  return edges;
-}
 
-template <class Id>
-std::vector<Runs> group(const TermList& list, int threads) {
-  const std::span ids(list.ids().data<const Id>(), static_cast<size_t>(list.ids().size()));
-  const std::vector<int64_t> edges = balanced_edges(ids, list.height(), threads);
-  std::vector<Runs> ranges(edges.size() - 1);
-  run_shares(static_cast<int>(ranges.size()), [&](size_t i) {
-    const int64_t low = edges[i];
-    const int64_t high = edges[i + 1];
-    // With many ranges, room for every id in each would outgrow the batch.
-    constexpr size_t kFewRanges = 4;
-    const int64_t capacity =
-        ranges.size() <= kFewRanges
-            ? std::ssize(ids)
-            : std::ranges::count_if(ids, [=](Id id) { return id >= low && id < high; });
-    const int bits = bits_for(high - low) + bits_for(list.source_count());
-    ranges[i] = bits < 32   ? group_range<uint32_t>(list, ids, low, high, capacity)
-                : bits < 64 ? group_range<uint64_t>(list, ids, low, high, capacity)
-                            : group_range<WideKey>(list, ids, low, high, capacity);
-  });
-  return ranges;
+  const KeyKernels kernels = key_kernels(ids.dtype(), sizeof(Key));
+  Key* keys = selected.data();
+  const int64_t grouped = end_of_groups<Key>(count);
+  Scratch<Key> spare;
+  if (count > 1 &&
+      !(kernels.never_fall(keys, 1, grouped) && std::is_sorted(keys + grouped - 1, keys + count))) {
+    spare = Scratch<Key>(count);
+    keys =
+        radix_sort(keys, spare.data(), count, range.source_bits, bits_for(range.high - range.low));
+  }
+  return find_runs(range, kernels, keys, count);
 }
 
 }  // namespace
 
-std::vector<Runs> group_ids(const TermList& terms, int threads) {
-  if (terms.height() == 0) return {};
-  return terms.ids().dtype() == DType::int32 ? group<int32_t>(terms, threads)
-                                             : group<int64_t>(terms, threads);
+Runs group_ids(const TermList& list, const KeyRange& range, int64_t ranges) {
+  const int bits = bits_for(range.high - range.low) + range.source_bits;
+  if (bits >= 64 || !std::in_range<uint32_t>(list.ids().size()))
+    return group<WideKey>(list.ids(), range, ranges);
+  return bits < 32 ? group<uint32_t>(list.ids(), range, ranges)
+                   : group<uint64_t>(list.ids(), range, ranges);
 }
 
 }  // namespace rowkit::cpu

@@ -2,14 +2,12 @@
 #pragma once
 
 #include <cstdint>
-#include <vector>
 
 #include "backends/cpu/term_list.h"
 #include "core/memory.h"
 
 namespace rowkit::cpu {
 
-/// The runs of the ids within one range.
 struct Runs {
   int64_t count = 0;
   /// [count], ascending.
@@ -22,7 +20,7 @@ struct Runs {
   int64_t term_count() const { return starts[count]; }
 };
 
-/// Consecutive ranges of ids, one for each of up to `threads` threads. Padding ids are left out.
-std::vector<Runs> group_ids(const TermList& terms, int threads);
+/// The runs of the ids within one of `ranges` ranges.
+Runs group_ids(const TermList& list, const KeyRange& range, int64_t ranges);
 
 }  // namespace rowkit::cpu

@@ -61,15 +61,17 @@ void copy_blocks(const Blocking& blocking, int64_t begin, int64_t end, Stores st
   BlockCopy unpack(blocking, kOut, BlockCopy::Direction::unpack);
   const std::byte* previous = nullptr;
   Blocking::Cursor cursor(blocking, begin);
-  for (int64_t i = begin; i < end; ++i, cursor.advance()) {
-    const Block& block = cursor.block();
+  for (int64_t i = begin; i < end; ++i) {
+    const Block block = cursor.take();
+    const Block& next = cursor.upcoming();
     std::byte* out = block.data[kOut];
     if (!out_is_contiguous) {
-      unpack(out, x.read(block), block.short_axes);
+      unpack(out, x.read(block, next).data, block.short_axes);
     } else if (stores == Stores::streaming) {
-      stream_copy(out, x.read(block), block.size * element);
+      stream_copy(out, x.read(block, next), block.size * element);
     } else if (block.data[kX] == previous || blocking.is_contiguous(kX)) {
-      std::memcpy(out, x.read(block), static_cast<size_t>(block.size * element));
+      std::memcpy(out, x.read(block, next).data, static_cast<size_t>(block.size * element));
+
     } else {
       pack(out, block.data[kX], block.short_axes);
     }
@@ -82,15 +84,17 @@ void combine_blocks(const Blocking& blocking, MapOp op, int64_t begin, int64_t e
   BlockMap first(blocking, op, kOut, kY, stores);
   const auto each_block = [&](const auto& also) {
     Blocking::Cursor cursor(blocking, begin);
-    for (int64_t i = begin; i < end; ++i, cursor.advance()) {
-      const std::byte* run = x.read(cursor.block());
-      first(cursor.block(), run);
-      also(cursor.block(), run);
+    for (int64_t i = begin; i < end; ++i) {
+      const Block block = cursor.take();
+      const Run run = x.read(block, cursor.upcoming());
+      first(block, cursor.upcoming(), run);
+      also(block, cursor.upcoming(), run);
     }
   };
+
   if (blocking.sweep().data[kSecondOut] == nullptr) return each_block([](auto&&...) {});
   BlockMap second(blocking, op, kSecondOut, kSecondY, stores);
-  each_block([&](const Block& block, const std::byte* run) { second(block, run); });
+  each_block([&](const Block& block, const Block& next, Run run) { second(block, next, run); });
 }
 
 void map_blocks(MapOp op, const Sweep& sweep) {

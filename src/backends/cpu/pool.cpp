@@ -52,7 +52,7 @@ class Pooler {
     if (const auto& weights = job_.bags.weights;
         weights && weights->dtype() != compute_dtype(weights->dtype())) {
       Tensor wide = Tensor::empty(weights->shape(), compute_dtype(weights->dtype()));
-      sum_kernels(weights->dtype()).start(wide.data(), weights->data(), nullptr, wide.size());
+      sum_kernels(weights->dtype()).start(wide.data(), weights->data(), {}, wide.size());
       job_.bags.weights = std::move(wide);
     }
     if (job.bags.mode != PoolMode::max && job.bags.longest > kLeafIds) find_long_bags();
@@ -152,8 +152,7 @@ class Pooler {
     const int64_t leaves = ceil_div(offsets_[bag + 1] - offsets_[bag], kLeafIds);
     const int64_t width = job_.table.shape()[1];
     std::byte* sums = &leaves_[first_leaf * sum_row_bytes()];
-    add_rows_in_tree(sum_kernels(compute_dtype(job_.table.dtype())).add, sums, leaves, width,
-                     sum_row_bytes());
+    add_rows_in_tree(job_.table.dtype(), sums, leaves, width);
     const int64_t* counts = &leaf_counts_[first_leaf];
     kernels_.finish(out_row(bag), sums, width, job_.bags.mode,
                     std::reduce(counts, counts + leaves));

@@ -27,7 +27,7 @@ void pool_dots(const PoolJob& job, const Tensor& out) {
         const Scratch<std::byte> buffers(3 * buffer_bytes);
         std::byte* rows = buffers.data();
         std::byte* grads = rows + buffer_bytes;
-        std::byte* products = grads + buffer_bytes;
+        std::byte* dots = grads + buffer_bytes;
         const Scratch<int64_t> bags(batch);
         int64_t bag = std::upper_bound(offsets, offsets + job.bags.count(), begin) - offsets - 1;
         for (int64_t first = begin; first < end; first += batch) {
@@ -40,9 +40,8 @@ void pool_dots(const PoolJob& job, const Tensor& out) {
           }
           table.gather({ids, count, end - first}, rows, row_bytes);
           grad.gather({bags.data(), count, 0}, grads, row_bytes);
-          kernels.start(products, rows, grads, count * width);
-          kernels.fold(rows, products, count, width, 1);
-          kernels.round(out.data() + first * size_of(out.dtype()), rows, count);
+          kernels.row_sums(dots, rows, grads, count, width);
+          kernels.round(out.data() + first * size_of(out.dtype()), dots, count);
         }
       });
 }

@@ -22,15 +22,32 @@ namespace {
 constexpr int64_t kFirstChain = 64;
 constexpr int64_t kLaterChain = 16;
 
+/// If each result is the total of one row of one block, and not a very short one: its width. Else
+/// 0.
+int64_t whole_row_width(const Blocking& blocking) {
+  const Axes& axes = blocking.sweep().axes;
+  int64_t width = 1;
+  int i = axes.size() - 1;
+  for (; i >= 0 && axes[i].stride[kOut] == 0; --i) width *= axes[i].extent;
+  const bool sums_more = std::any_of(axes.begin(), axes.begin() + i + 1,
+                                     [](const Axis& axis) { return axis.stride[kOut] == 0; });
+  return sums_more || blocking.blocks_per_sum() > 1 || width <= kWidestInterleave ? 0 : width;
+}
+
 /// The sum of some blocks that belong to the same results.
 class Accumulator {
  public:
   explicit Accumulator(const Blocking& blocking)
       : blocking_(blocking),
         kernels_(sum_kernels(blocking.sweep().dtype)),
-        sum_bytes_(size_of(compute_dtype(blocking.sweep().dtype))) {}
+        sum_bytes_(size_of(compute_dtype(blocking.sweep().dtype))),
+        row_width_(whole_row_width(blocking)) {}
 
-  void add(const Block& block, const std::byte* x, const std::byte* y) {
+  void add(const Block& block, Run x, Run y) {
+    if (row_width_ > 0) {
+      size_ = block.size / row_width_;
+      return kernels_.row_sums(front_, x, y, size_, row_width_);
+    }
     if (size_ == 0) {
       kernels_.start(front_, x, y, block.size);
     } else {
@@ -50,6 +67,7 @@ class Accumulator {
   /// Folds, outermost first as that leaves the longest rows, and returns the results and their
   /// count.
   std::pair<const std::byte*, int64_t> finish() {
+    if (row_width_ > 0) return {front_, size_};
     const Axes& axes = blocking_.sweep().axes;
     int64_t outer = 1;
     int64_t middle = 1;
@@ -77,6 +95,7 @@ class Accumulator {
   const Blocking& blocking_;
   SumKernels kernels_;
   int64_t sum_bytes_;
+  int64_t row_width_;
   int64_t size_ = 0;
   uint32_t short_axes_ = 0;
   alignas(kLineBytes) std::array<Buffer, 2> buffers_;
@@ -134,14 +153,20 @@ class Pass {
     Blocking::Cursor cursor(blocking_,
                             begin / tasks_per_sum_ * blocking_.blocks_per_sum() + part * chain_);
     for (int64_t task = begin; task < end; ++task) {
-      std::byte* out = cursor.block().data[kOut];
+      std::byte* out = cursor.upcoming().data[kOut];
       const int64_t blocks = std::min(chain_, blocking_.blocks_per_sum() - part * chain_);
-      for (int64_t i = 0; i < blocks; ++i, cursor.advance()) {
-        const Block& block = cursor.block();
-        const std::byte* run = x.read(block);
-        accumulator.add(block, run, sweep_.data[kY] == nullptr ? nullptr : y.read(block));
-        if (second) (*second)(block, run);
+      for (int64_t i = 0; i < blocks; ++i) {
+        const Block block = cursor.take();
+        const Block& next = cursor.upcoming();
+        const Run run = x.read(block, next);
+        // Reads and streamed writes have separate queues, so x is fetched while the product is
+        // written.
+        const bool fetched_later = second && stores == Stores::streaming;
+        accumulator.add(block, {run.data, fetched_later ? run.data : run.next},
+                        sweep_.data[kY] == nullptr ? Run() : y.read(block, next));
+        if (second) (*second)(block, next, run);
       }
+
       const auto [sums, count] = accumulator.finish();
       if (tasks_per_sum_ == 1) {
         round(out, sums, count);

@@ -16,10 +16,11 @@ MergedRows merge(const TableTerms& terms) {
 
   const int64_t row_bytes = width * size_of(dtype);
   const auto round = sum_kernels(dtype).round;
-  const RowSums sums(terms, 0, row_bytes);
+  const TermList list(terms);
+  const RowSums sums(list);
   MergedRows merged{Tensor::empty({sums.count()}, DType::int64),
                     Tensor::empty({sums.count(), width}, dtype)};
-  sums.for_each_batch([&](const SumBatch& batch) {
+  sums.for_each_batch(0, row_bytes, [&](const SumBatch& batch) {
     std::memcpy(merged.rows.data<int64_t>() + batch.first, batch.rows.ids,
                 static_cast<size_t>(batch.rows.count) * sizeof(int64_t));
     round(merged.values.data() + batch.first * row_bytes, batch.sums, batch.rows.count * width);
@@ -30,10 +31,12 @@ MergedRows merge(const TableTerms& terms) {
 }  // namespace
 
 void scatter_add(const RowTerms& terms, const Tensor& out) {
+  const TermList list({&terms});
+  if (suits_tally(list) && tally_into(list, out)) return;
   const TableRows table(out);
   const auto round = sum_kernels(out.dtype()).round;
   const bool rounds = compute_dtype(out.dtype()) != out.dtype();
-  RowSums({&terms}, 1, row_cost(table.row_bytes())).for_each_batch([&](const SumBatch& batch) {
+  RowSums(list).for_each_batch(1, row_cost(table.row_bytes()), [&](const SumBatch& batch) {
     if (rounds) round(batch.spare, batch.sums, batch.rows.count * out.shape()[1]);
     table.scatter(batch.rows, rounds ? batch.spare : batch.sums);
   });

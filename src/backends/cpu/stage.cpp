@@ -93,15 +93,26 @@ BlockMap::BlockMap(const Blocking& blocking, MapOp op, Slot out, Slot y, Stores 
       y_(blocking, y) {
   const Sweep& sweep = blocking.sweep();
   if (sweep.number) write_number(*sweep.number, sweep.dtype, number_.data());
+  if (second_ != SecondOperand::run || stores != Stores::cached || !out_is_contiguous_) return;
+  if (const std::optional<int64_t> stride = blocking.column_stride(y)) {
+    width_ = sweep.axes.back().extent;
+    column_kernel_ = column_kernel(op, sweep.dtype, width_);
+    rows_ = {0, width_ * size_of(sweep.dtype), width_ * size_of(sweep.dtype), *stride};
+  }
 }
 
-void BlockMap::operator()(const Block& block, const std::byte* x) {
-  const std::byte* y = number_.data();
-  if (second_ == SecondOperand::run) y = y_.read(block);
+void BlockMap::operator()(const Block& block, const Block& next, Run x) {
+  std::byte* out = block.data[out_slot_];
+  if (column_kernel_ != nullptr) {
+    rows_.count = block.size / width_;
+    return column_kernel_(out, x.data, block.data[y_slot_], rows_);
+  }
+  Run y = number_.data();
+  if (second_ == SecondOperand::run) y = y_.read(block, next);
   if (second_ == SecondOperand::element) y = block.data[y_slot_];
-  if (out_is_contiguous_) return kernel_(block.data[out_slot_], x, y, block.size, stores_);
+  if (out_is_contiguous_) return kernel_(out, x, y, block.size, stores_);
   kernel_(result_.data(), x, y, block.size, Stores::cached);
-  unpack_(block.data[out_slot_], result_.data(), block.short_axes);
+  unpack_(out, result_.data(), block.short_axes);
 }
 
 }  // namespace rowkit::cpu

@@ -50,15 +50,15 @@ class StagedInput {
 
   /// The operand itself if it is contiguous. A stretched operand that several blocks in a row
   /// share, such as a bias, is packed once for all of them.
-  const std::byte* read(const Block& block) {
+  Run read(const Block& block, const Block& next) {
     const std::byte* from = block.data[slot_];
-    if (contiguous_) return from;
+    if (contiguous_) return {from, next.data[slot_]};
     if (from != packed_from_ || block.short_axes != packed_short_axes_) {
       pack_(buffer_.data(), from, block.short_axes);
       packed_from_ = from;
       packed_short_axes_ = block.short_axes;
     }
-    return buffer_.data();
+    return {buffer_.data(), next.data[slot_]};
   }
 
  private:
@@ -75,7 +75,7 @@ class BlockMap {
  public:
   BlockMap(const Blocking& blocking, MapOp op, Slot out, Slot y, Stores stores);
 
-  void operator()(const Block& block, const std::byte* x);
+  void operator()(const Block& block, const Block& next, Run x);
 
  private:
   Slot out_slot_;
@@ -84,6 +84,10 @@ class BlockMap {
   SecondOperand second_;
   Stores stores_;
   Binary kernel_;
+  /// If set, it serves in place of `kernel_`, on rows like these.
+  ColumnBinary column_kernel_ = nullptr;
+  Pieces rows_{};
+  int64_t width_ = 0;
   std::array<std::byte, sizeof(double)> number_{};
   BlockCopy unpack_;
   StagedInput y_;

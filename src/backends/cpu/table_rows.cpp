@@ -7,7 +7,7 @@
 
 namespace rowkit::cpu {
 
-TableRows::TableRows(const Tensor& table, DType id_dtype, int64_t padding)
+TableRows::TableRows(const Tensor& table, DType id_dtype, int64_t padding, Stores stores)
     : rows_{}, id_dtype_(id_dtype) {
   const int64_t element = size_of(table.dtype());
   elements_ = {table.shape()[1], element, element, table.strides()[1]};
@@ -17,7 +17,7 @@ TableRows::TableRows(const Tensor& table, DType id_dtype, int64_t padding)
   rows_.distance = prefetch_distance(rows_.row_bytes, table.bytes());
   rows_.padding = padding;
   if (elements_.count == 1 || elements_.from_stride == element) {
-    gather_ = row_gatherer(rows_.row_bytes, id_dtype);
+    gather_ = row_gatherer(rows_.row_bytes, id_dtype, stores);
     scatter_ = row_scatterer(rows_.row_bytes);
   } else {
     copy_elements_ = piece_copier(element);

@@ -18,7 +18,7 @@ struct IdRange {
 class TableRows {
  public:
   explicit TableRows(const Tensor& table, DType id_dtype = DType::int64,
-                     int64_t padding = kNoPadding);
+                     int64_t padding = kNoPadding, Stores stores = Stores::cached);
 
   int64_t row_bytes() const { return rows_.row_bytes; }
   bool has_contiguous_rows() const { return gather_ != nullptr; }

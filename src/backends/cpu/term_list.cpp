@@ -50,7 +50,7 @@ template <class Sum>
 void scale_by_weights(TermSource* sources, const Tensor& weights) {
   const Scratch<Sum> wide(weights.size());
   sum_kernels(weights.dtype())
-      .start(reinterpret_cast<std::byte*>(wide.data()), weights.data(), nullptr, weights.size());
+      .start(reinterpret_cast<std::byte*>(wide.data()), weights.data(), {}, weights.size());
   for (int64_t i = 0; i < weights.size(); ++i) sources[i].scale = wide[i];
 }
 

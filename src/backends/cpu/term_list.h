@@ -26,6 +26,8 @@ class TermList {
 
   DType dtype() const { return dtype_; }
   const TermRows& rows() const { return rows_; }
+  /// Of a row in the compute dtype.
+  int64_t sum_row_bytes() const { return rows_.width * size_of(compute_dtype(dtype_)); }
   int64_t source_count() const { return source_count_; }
   /// Never falling. Null if each id's source is its own position.
   const uint64_t* source_of_each_id() const { return source_of_.data(); }

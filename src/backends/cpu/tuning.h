@@ -15,10 +15,9 @@ namespace rowkit::cpu {
 /// result's reader finds it there. Virtual machines report a whole socket's cache, hence the cap.
 inline Stores stores_for(int64_t touched_bytes) {
   constexpr int64_t kLeast = int64_t{8} << 20;
-  constexpr int64_t kMost = int64_t{24} << 20;
+  constexpr int64_t kMost = int64_t{32} << 20;
   if (touched_bytes <= kLeast) return Stores::cached;
-  static const int64_t limit =
-      std::clamp<int64_t>(sysconf(_SC_LEVEL3_CACHE_SIZE) / 4 * 3, kLeast, kMost);
+  static const int64_t limit = std::clamp<int64_t>(sysconf(_SC_LEVEL3_CACHE_SIZE), kLeast, kMost);
   return touched_bytes > limit ? Stores::streaming : Stores::cached;
 }
 
@@ -26,7 +25,7 @@ inline Stores stores_for(int64_t touched_bytes) {
 /// near cache anyway.
 inline int64_t prefetch_distance(int64_t row_bytes, int64_t table_bytes) {
   constexpr int64_t kNearCacheBytes = int64_t{1} << 20;
-  constexpr int64_t kLinesInFlight = 64;
+  constexpr int64_t kLinesInFlight = 128;
   if (table_bytes <= kNearCacheBytes || row_bytes == 0) return 0;
   return std::max<int64_t>(kLinesInFlight / ceil_div(row_bytes, kLineBytes), 2);
 }

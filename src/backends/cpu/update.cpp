@@ -109,7 +109,8 @@ void update_rows(std::span<const RowUpdate> updates) {
       terms[0] = &*marked;
     }
     const Updater updater(updates[i]);
-    RowSums(terms, Updater::kSpares, updater.cost_per_row()).for_each_batch(updater);
+    const TermList list(terms);
+    RowSums(list).for_each_batch(Updater::kSpares, updater.cost_per_row(), updater);
   });
 }
 

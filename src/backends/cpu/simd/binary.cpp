@@ -57,42 +57,57 @@ HWY_INLINE auto combine(const Widened<T>& x, const Widened<T>& y) {
   }
 }
 
+template <class T>
+HWY_INLINE Computed<T> element_at(const std::byte* from) {
+  return hn::GetLane(load<T>(hn::CappedTag<Computed<T>, 1>(), from));
+}
+
 template <MapOp kOp, class T>
-void with_run(std::byte* out, const std::byte* x, const std::byte* y, int64_t count,
-              Stores stores) {
+void with_run(std::byte* out, Run x, Run y, int64_t count, Stores stores) {
   const typename Widened<T>::StoredD ds;
   produce(
       ds, out, count, stores,
       [&](int64_t offset, auto... lanes) ROWKIT_LAMBDA {
-        return combine<kOp>(Widened<T>::from(load_bits(ds, x + offset, lanes...)),
-                            Widened<T>::from(load_bits(ds, y + offset, lanes...)));
+        return combine<kOp>(Widened<T>::from(load_bits(ds, x.data + offset, lanes...)),
+                            Widened<T>::from(load_bits(ds, y.data + offset, lanes...)));
       },
       [&](int64_t offset) ROWKIT_LAMBDA {
-        __builtin_prefetch(x + offset);
-        __builtin_prefetch(y + offset);
+        __builtin_prefetch(x.next + offset);
+        __builtin_prefetch(y.next + offset);
       });
 }
 
 template <MapOp kOp, class T>
-void with_number(std::byte* out, const std::byte* x, const std::byte* y, int64_t count,
-                 Stores stores) {
+void with_number(std::byte* out, Run x, Run y, int64_t count, Stores stores) {
   const typename Widened<T>::StoredD ds;
   Computed<T> number;
-  std::memcpy(&number, y, sizeof number);
+  std::memcpy(&number, y.data, sizeof number);
   const auto v = hn::Set(typename Widened<T>::D(), number);
   produce(
       ds, out, count, stores,
       [&](int64_t offset, auto... lanes) ROWKIT_LAMBDA {
-        return combine<kOp>(Widened<T>::from(load_bits(ds, x + offset, lanes...)), {v, v});
+        return combine<kOp>(Widened<T>::from(load_bits(ds, x.data + offset, lanes...)), {v, v});
       },
-      [&](int64_t offset) ROWKIT_LAMBDA { __builtin_prefetch(x + offset); });
+      [&](int64_t offset) ROWKIT_LAMBDA { __builtin_prefetch(x.next + offset); });
 }
 
 template <MapOp kOp, class T>
-void with_element(std::byte* out, const std::byte* x, const std::byte* y, int64_t count,
-                  Stores stores) {
-  const Computed<T> number = hn::GetLane(load<T>(hn::CappedTag<Computed<T>, 1>(), y));
+void with_element(std::byte* out, Run x, Run y, int64_t count, Stores stores) {
+  const Computed<T> number = element_at<T>(y.data);
   with_number<kOp, T>(out, x, reinterpret_cast<const std::byte*>(&number), count, stores);
+}
+
+template <MapOp kOp, class T>
+void with_column(std::byte* out, const std::byte* x, const std::byte* y, const Pieces& rows) {
+  const typename Widened<T>::StoredD ds;
+  const auto [count, bytes, out_stride, y_stride] = rows;
+  for (int64_t row = 0; row < count; ++row, out += out_stride, x += bytes) {
+    const auto v = hn::Set(typename Widened<T>::D(), element_at<T>(y + row * y_stride));
+    for_each_vector(ds, 0, bytes / kBytes<T>, [&](int64_t i, auto... lanes) ROWKIT_LAMBDA {
+      const auto run = Widened<T>::from(load_bits(ds, x + i * kBytes<T>, lanes...));
+      store_bits(ds, combine<kOp>(run, {v, v}), out + i * kBytes<T>, lanes...);
+    });
+  }
 }
 
 template <MapOp kOp, class T>
@@ -109,6 +124,14 @@ Binary binary_kernel(MapOp op, DType dtype, SecondOperand second) {
   });
 }
 
+ColumnBinary column_kernel(MapOp op, DType dtype, int64_t width) {
+  return with_number_type(dtype, [&]<class T>(T) -> ColumnBinary {
+    constexpr int64_t kVector = kLanes<typename Widened<T>::StoredD>;
+    if (width % kVector != 0 && !(kHasMasks && width > 4 * kVector)) return nullptr;
+    return op == MapOp::add ? with_column<MapOp::add, T> : with_column<MapOp::mul, T>;
+  });
+}
+
 }  // namespace rowkit::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -116,6 +139,11 @@ HWY_AFTER_NAMESPACE();
 namespace rowkit::cpu {
 
 HWY_EXPORT(binary_kernel);
+HWY_EXPORT(column_kernel);
+
+ColumnBinary column_kernel(MapOp op, DType dtype, int64_t width) {
+  return HWY_DYNAMIC_DISPATCH(column_kernel)(op, dtype, width);
+}
 
 Binary binary_kernel(MapOp op, DType dtype, SecondOperand second) {
   return HWY_DYNAMIC_DISPATCH(binary_kernel)(op, dtype, second);

@@ -20,6 +20,16 @@ enum class Stores : uint8_t { cached, streaming };
 /// Orders this thread's streaming stores. Each thread calls it before it reports its share done.
 void finish_streaming();
 
+/// A contiguous input, and what to prefetch while reading it: the input that will follow.
+struct Run {
+  Run() = default;
+  Run(const std::byte* start) : data(start), next(start) {}
+  Run(const std::byte* start, const std::byte* following) : data(start), next(following) {}
+
+  const std::byte* data = nullptr;
+  const std::byte* next = nullptr;
+};
+
 // Moving bits.
 
 /// `count` runs of `bytes` bytes each, at any strides and alignment.
@@ -35,7 +45,7 @@ MovePieces piece_copier(int64_t bytes);
 /// Fills each piece with copies of the one element at its source.
 MovePieces piece_filler(int64_t element_bytes, int64_t bytes);
 
-void stream_copy(std::byte* to, const std::byte* from, int64_t bytes);
+void stream_copy(std::byte* to, Run from, int64_t bytes);
 void stream_zeros(std::byte* to, int64_t bytes);
 
 /// Contiguous rows of a table, named by ids, and a strided batch that holds one for each id.
@@ -56,7 +66,8 @@ struct IndexedRows {
 };
 using MoveRows = void (*)(const IndexedRows& rows);
 
-MoveRows row_gatherer(int64_t row_bytes, DType id_dtype);
+/// To stream, the rows of the batch must be whole, aligned cache lines.
+MoveRows row_gatherer(int64_t row_bytes, DType id_dtype, Stores stores);
 /// Its ids are int64.
 MoveRows row_scatterer(int64_t row_bytes);
 
@@ -74,35 +85,47 @@ enum class SecondOperand : uint8_t {
   number,
 };
 /// `out` may be exactly `x` or `y`.
-using Binary = void (*)(std::byte* out, const std::byte* x, const std::byte* y, int64_t count,
-                        Stores stores);
+using Binary = void (*)(std::byte* out, Run x, Run y, int64_t count, Stores stores);
 Binary binary_kernel(MapOp op, DType dtype, SecondOperand second);
+
+/// The same for `rows.count` rows of `rows.bytes`, with one element of y for each, `from_stride`
+/// apart.
+using ColumnBinary = void (*)(std::byte* out, const std::byte* x, const std::byte* y,
+                              const Pieces& rows);
+/// Null for rows so short that a run of y, spelled out, is quicker.
+ColumnBinary column_kernel(MapOp op, DType dtype, int64_t width);
+
+inline constexpr int64_t kWidestInterleave = 4;
 
 struct SumKernels {
   /// sums = x * y, or sums += x * y, with y left out if it is null.
-  using Accumulate = void (*)(std::byte* sums, const std::byte* x, const std::byte* y,
-                              int64_t count);
+  using Accumulate = void (*)(std::byte* sums, Run x, Run y, int64_t count);
   Accumulate start;
   Accumulate add;
   /// Sums the middle dimension of [outer, middle, inner] into `to`. Both are padded, and `from` is
   /// overwritten.
   void (*fold)(std::byte* to, std::byte* from, int64_t outer, int64_t middle, int64_t inner);
+  /// `start` and then `fold` of [rows, width, 1] in one pass; quicker above kWidestInterleave.
+  void (*row_sums)(std::byte* sums, Run x, Run y, int64_t rows, int64_t width);
   /// Rounds sums to the dtype. `out` may be exactly `sums`.
   void (*round)(std::byte* out, const std::byte* sums, int64_t count);
 };
 SumKernels sum_kernels(DType dtype);
 
 /// Leaves the total of `count` contiguous rows of sums in the first, adding them in a fixed tree.
-inline void add_rows_in_tree(SumKernels::Accumulate add, std::byte* rows, int64_t count,
-                             int64_t width, int64_t row_bytes) {
+inline void add_rows_in_tree(DType dtype, std::byte* rows, int64_t count, int64_t width) {
+  const SumKernels::Accumulate add = sum_kernels(compute_dtype(dtype)).add;
   while (count > 1) {
     const int64_t moved = count / 2;
     count -= moved;
-    add(rows, rows + count * row_bytes, nullptr, moved * width);
+    add(rows, rows + count * width * size_of(compute_dtype(dtype)), {}, moved * width);
   }
 }
 
 // Sums of rows.
+
+/// How many of a row's terms are added one after another.
+inline constexpr int64_t kLeafTerms = 64;
 
 /// The index of a term's source, doubled, plus 1 if that term starts a new sum.
 using TermRef = uint64_t;
@@ -139,6 +162,65 @@ struct TermRows {
 using SumTerms = void (*)(std::byte* sums, const TermRows& rows, const TermRef* terms,
                           int64_t count, int64_t visible);
 SumTerms term_summer(DType dtype, const TermRows& rows);
+
+/// A running sum for each row of a range. When a leaf is full, it moves to a list.
+struct Tally {
+  std::byte* sums;
+  /// Of `sums` and of `leaves`.
+  int64_t stride;
+  /// How many terms each running sum has.
+  uint8_t* counts;
+  std::byte* leaves;
+  int64_t* leaf_rows;
+  int64_t leaf_count;
+};
+
+struct TermTallier {
+  /// Adds the term of each key, as in KeyRange. It takes no filters.
+  void (*add)(Tally& tally, const TermRows& rows, const uint64_t* keys, int64_t count,
+              int source_bits);
+  /// What it needs: whole vectors.
+  int64_t stride;
+};
+TermTallier term_tallier(DType dtype, const TermRows& rows);
+
+// Sort keys.
+
+/// The ids of a list that are within [low, high) and are not padding. The key of each is the id,
+/// less `low`, above its source.
+struct KeyRange {
+  const void* ids;
+  /// Null if each id's source is its position.
+  const uint64_t* sources;
+  int64_t padding;
+  int64_t low;
+  int64_t high;
+  int source_bits;
+};
+
+struct RunArrays {
+  int64_t* rows;
+  int64_t* starts;
+  TermRef* terms;
+};
+
+/// The key kernels work on whole groups of this many, and may write as many entries too far.
+inline constexpr int64_t kKeyGroup = 8;
+
+/// Each works on positions [begin, end), and the last two also read the key before.
+struct KeyKernels {
+  /// Returns how many keys it wrote.
+  int64_t (*select)(const KeyRange& range, int64_t begin, int64_t end, void* keys);
+  bool (*never_fall)(const void* keys, int64_t begin, int64_t end);
+  /// Writes the terms at their positions, appends each run that starts, and returns how many did.
+  int64_t (*find_runs)(const KeyRange& range, const void* keys, int64_t begin, int64_t end,
+                       const RunArrays& arrays);
+};
+KeyKernels key_kernels(DType id_dtype, int64_t key_bytes);
+
+/// Lists `first` plus the position of each count that is not 0. A group of zeros follows the
+/// counts.
+int64_t list_nonzero(const uint8_t* counts, int64_t size, int64_t first, int64_t* out);
 
 // Pooling.
 

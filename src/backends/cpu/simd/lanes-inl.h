@@ -61,12 +61,15 @@ auto with_number_type(DType dtype, const F& f) {
 
 template <class D>
 HWY_INLINE hn::Vec<D> load_bits(D d, const void* from) {
-  return hn::LoadU(d, static_cast<const hn::TFromD<D>*>(from));
+  // As bytes, since a one-lane load would otherwise assume alignment.
+  return hn::BitCast(d,
+                     hn::LoadU(hn::Repartition<uint8_t, D>(), static_cast<const uint8_t*>(from)));
 }
 
 template <class D>
-HWY_INLINE void store_bits(D d, hn::Vec<D> v, void* to) {
-  hn::StoreU(v, d, static_cast<hn::TFromD<D>*>(to));
+HWY_INLINE void store_bits(D /*d*/, hn::Vec<D> v, void* to) {
+  const hn::Repartition<uint8_t, D> bytes;
+  hn::StoreU(hn::BitCast(bytes, v), bytes, static_cast<uint8_t*>(to));
 }
 
 /// The first `count` lanes, and zeros in the rest. Touches no other memory.
@@ -209,6 +212,13 @@ auto with_vectors(int64_t width, const F& f) {
   return f.template operator()<D, kVectors>();
 }
 
+/// `v`, with zeros past `count` if that is given.
+template <class D, class... Count>
+HWY_INLINE hn::Vec<D> first_lanes([[maybe_unused]] D d, hn::Vec<D> v, Count... count) {
+  ((v = hn::IfThenElseZero(hn::FirstN(d, static_cast<size_t>(count)), v)), ...);
+  return v;
+}
+
 /// Calls `step(i)` for each whole vector in [begin, end), then `step(i, count)` for what is left.
 template <class D, class Step>
 HWY_INLINE void for_each_vector(D /*d*/, int64_t begin, int64_t end, const Step& step) {
@@ -217,12 +227,50 @@ HWY_INLINE void for_each_vector(D /*d*/, int64_t begin, int64_t end, const Step&
   if (i < end) step(i, end - i);
 }
 
-/// Asks for every cache line of a row, up to the length that the hardware's own prefetcher needs.
-HWY_INLINE void prefetch_row(const std::byte* row, int64_t bytes) {
-  constexpr int64_t kMostBytes = 1024;
-  const int64_t last = HWY_MIN(bytes, kMostBytes) - 1;
-  for (int64_t offset = 0; offset < last; offset += kLineBytes) __builtin_prefetch(row + offset);
-  __builtin_prefetch(row + last);
+/// For prefetching. The product wraps, as a padding id may lie far outside the table.
+HWY_INLINE const std::byte* row_address(const std::byte* table, int64_t id, int64_t stride) {
+  const auto address = reinterpret_cast<uintptr_t>(table) +
+                       static_cast<uint64_t>(id) * static_cast<uint64_t>(stride);
+  return reinterpret_cast<const std::byte*>(address);  // NOLINT(performance-no-int-to-ptr)
+}
+
+// A loop over a row prefetches a later row as it goes: that keeps more misses in flight than a
+// burst.
+
+/// For the vector at `offset`. Asking twice for a line that is on its way is not free.
+HWY_INLINE void prefetch_at(const std::byte* row, int64_t offset) {
+  if (offset % kLineBytes == 0) __builtin_prefetch(row + offset);
+}
+
+/// For the one further line that a row takes if it is not aligned.
+HWY_INLINE void prefetch_end(const std::byte* row, int64_t bytes, const void* in_cache) {
+  const bool crosses =
+      (reinterpret_cast<intptr_t>(row) & (kLineBytes - 1)) + ((bytes - 1) & (kLineBytes - 1)) >=
+      kLineBytes;
+  const auto crossing = -static_cast<intptr_t>(crosses);
+  // Chosen with masks, as a branch on it would mispredict.
+  const auto address = (reinterpret_cast<intptr_t>(row + bytes - 1) & crossing) |
+                       (reinterpret_cast<intptr_t>(in_cache) & ~crossing);
+  __builtin_prefetch(reinterpret_cast<const void*>(address));  // NOLINT(performance-no-int-to-ptr)
+}
+
+/// A row of at most kVectors vectors of T.
+template <class T, class D, int64_t kVectors>
+HWY_INLINE void prefetch_short_row(const std::byte* row, int64_t bytes, const void* in_cache) {
+#pragma GCC unroll 8
+  for (int64_t k = 0; k < kVectors; ++k) prefetch_at(row, k * kLanes<D> * kBytes<T>);
+  prefetch_end(row, bytes, in_cache);
+}
+
+/// Calls `visit(i, prefetches)` for each i in [begin, end). `prefetches` is a constant that says
+/// whether item i + distance is below `visible`; never, for a distance of 0.
+template <class Visit>
+HWY_INLINE void for_each_ahead(int64_t begin, int64_t end, int64_t visible, int64_t distance,
+                               const Visit& visit) {
+  const int64_t prefetching = distance == 0 ? 0 : HWY_MIN(end, visible - distance);
+  int64_t i = begin;
+  for (; i < prefetching; ++i) visit(i, std::true_type{});
+  for (; i < end; ++i) visit(i, std::false_type{});
 }
 
 }  // namespace rowkit::cpu::HWY_NAMESPACE

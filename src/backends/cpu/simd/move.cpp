@@ -13,29 +13,37 @@ namespace {
 /// length, else a second that overlaps the first. Only pieces longer than a cache line need a loop.
 template <int64_t kUnit, bool kExact>
 struct Cover {
-  static constexpr int64_t kMove = kUnit;
-
   static HWY_INLINE int64_t length(int64_t bytes) { return kExact ? kUnit : bytes; }
 
+  /// Calls `move(offset, where it would be without the overlap)`.
   template <class Move>
   static HWY_INLINE void each(int64_t bytes, const Move& move) {
-    move(0);
+    move(0, 0);
     if constexpr (!kExact) {
+      int64_t offset = kUnit;
       if constexpr (kUnit == kLineBytes) {
-        for (int64_t offset = kUnit; offset < bytes - kUnit; offset += kUnit) move(offset);
+        for (; offset < bytes - kUnit; offset += kUnit) move(offset, offset);
       }
-      move(bytes - kUnit);
+      move(bytes - kUnit, offset);
     }
   }
 
-  static HWY_INLINE void copy(std::byte* to, const std::byte* from, int64_t bytes) {
+  /// Calls `each_line(offset)` as it reaches each multiple of a cache line.
+  template <Stores kStores = Stores::cached, class EachLine>
+  static HWY_INLINE void copy(std::byte* to, const std::byte* from, int64_t bytes,
+                              const EachLine& each_line) {
     const hn::CappedTag<uint8_t, kUnit> d;
-    each(bytes, [&](int64_t offset) ROWKIT_LAMBDA {
+    each(bytes, [&](int64_t offset, int64_t line) ROWKIT_LAMBDA {
+      if (kUnit == kLineBytes || line == 0) each_line(line);
       if constexpr (kUnit < 16) {
         std::memcpy(to + offset, from + offset, kUnit);
       } else {
-        for (int64_t i = 0; i < kUnit; i += kLanes<decltype(d)>) {
-          store_bits(d, load_bits(d, from + offset + i), to + offset + i);
+        for (int64_t i = offset; i < offset + kUnit; i += kLanes<decltype(d)>) {
+          if constexpr (kStores == Stores::streaming) {
+            hn::Stream(load_bits(d, from + i), d, reinterpret_cast<uint8_t*>(to + i));
+          } else {
+            store_bits(d, load_bits(d, from + i), to + i);
+          }
         }
       }
     });
@@ -45,7 +53,7 @@ struct Cover {
   static HWY_INLINE void fill(std::byte* to, Element element, int64_t bytes) {
     const hn::CappedTag<Element, kUnit / sizeof(Element)> d;
     const auto v = hn::Set(d, element);
-    each(bytes, [&](int64_t offset) ROWKIT_LAMBDA {
+    each(bytes, [&](int64_t offset, int64_t) ROWKIT_LAMBDA {
       for (int64_t i = 0; i < kUnit; i += kLanes<decltype(d)> * kBytes<Element>) {
         store_bits(d, v, to + offset + i);
       }
@@ -67,7 +75,7 @@ void copy_pieces(std::byte* to, const std::byte* from, const Pieces& pieces) {
   const auto [count, bytes, to_stride, from_stride] = pieces;
 #pragma GCC unroll 4
   for (int64_t i = 0; i < count; ++i) {
-    Piece::copy(to + i * to_stride, from + i * from_stride, bytes);
+    Piece::copy(to + i * to_stride, from + i * from_stride, bytes, [](int64_t) {});
   }
 }
 
@@ -88,45 +96,38 @@ MovePieces filler_of(int64_t bytes) {
       bytes, []<class Piece>(Piece) -> MovePieces { return fill_pieces<Piece, Element>; });
 }
 
-/// Calls `move(id, batch row, rows)` for each id, and prefetches the table.
-template <class Piece, class Id, class Move>
-HWY_INLINE void for_each_row(const IndexedRows& rows, const Move& move) {
+enum class Direction : uint8_t { gather, scatter };
+
+template <class Piece, class Id, Direction kDirection, Stores kStores = Stores::cached>
+void move_rows(const IndexedRows& rows) {
   // Copied, since stores through byte pointers could otherwise change the fields.
   const IndexedRows r = rows;
   const auto* ids = static_cast<const Id*>(r.ids);
-  const int64_t prefetching = r.distance == 0 ? 0 : HWY_MIN(r.count, r.visible - r.distance);
-  int64_t i = 0;
-  for (; i < prefetching; ++i) {
-    // A padding id may lie far outside the table.
-    const int64_t next = ids[i + r.distance];
-    const std::byte* ahead = r.table + (next == r.padding ? 0 : next) * r.table_stride;
-    if constexpr (Piece::kMove <= 8) {
-      __builtin_prefetch(ahead);
-    } else {
-      prefetch_row(ahead, Piece::length(r.row_bytes));
+  for_each_ahead(0, r.count, r.visible, r.distance, [&](int64_t i, auto prefetches) ROWKIT_LAMBDA {
+    const std::byte* ahead = nullptr;
+    if constexpr (prefetches) {
+      ahead = row_address(r.table, ids[i + r.distance], r.table_stride);
+      if (Piece::length(r.row_bytes) > 4) prefetch_end(ahead, Piece::length(r.row_bytes), ids + i);
     }
-    move(ids[i], r.batch + i * r.batch_stride, r);
-  }
-#pragma GCC unroll 2
-  for (; i < r.count; ++i) move(ids[i], r.batch + i * r.batch_stride, r);
-}
-
-template <class Piece, class Id>
-void gather_rows(const IndexedRows& rows) {
-  for_each_row<Piece, Id>(rows, [](int64_t id, std::byte* row, const IndexedRows& r) ROWKIT_LAMBDA {
-    if (HWY_UNLIKELY(id == r.padding)) {
-      Piece::fill(row, uint8_t{0}, r.row_bytes);
+    const auto prefetch = [&](int64_t offset) ROWKIT_LAMBDA {
+      if constexpr (prefetches) __builtin_prefetch(ahead + offset);
+    };
+    std::byte* in_batch = r.batch + i * r.batch_stride;
+    if constexpr (kDirection == Direction::scatter) {
+      Piece::copy(r.table + ids[i] * r.table_stride, in_batch, r.row_bytes, prefetch);
+    } else if (HWY_UNLIKELY(ids[i] == r.padding)) {
+      Piece::fill(in_batch, uint8_t{0}, r.row_bytes);
     } else {
-      Piece::copy(row, r.table + id * r.table_stride, r.row_bytes);
+      Piece::template copy<kStores>(in_batch, r.table + ids[i] * r.table_stride, r.row_bytes,
+                                    prefetch);
     }
   });
 }
 
-template <class Piece>
-void scatter_rows(const IndexedRows& rows) {
-  for_each_row<Piece, int64_t>(
-      rows, [](int64_t id, std::byte* row, const IndexedRows& r)
-                ROWKIT_LAMBDA { Piece::copy(r.table + id * r.table_stride, row, r.row_bytes); });
+template <class Piece, Stores kStores>
+MoveRows gatherer_of(DType id_dtype) {
+  return id_dtype == DType::int32 ? move_rows<Piece, int32_t, Direction::gather, kStores>
+                                  : move_rows<Piece, int64_t, Direction::gather, kStores>;
 }
 
 template <class Id>
@@ -142,9 +143,8 @@ bool all_in_range(const void* ids, int64_t count, int64_t height, int64_t paddin
   auto signs = hn::Zero(d);
   for_each_vector(d, 0, count, [&](int64_t i, auto... lanes) ROWKIT_LAMBDA {
     const auto id = load_bits(d, static_cast<const Id*>(ids) + i, lanes...);
-    auto bad = hn::IfThenZeroElse(hn::Eq(id, exempt), hn::Or(id, hn::Sub(last, id)));
-    ((bad = hn::IfThenElseZero(hn::FirstN(d, static_cast<size_t>(lanes)), bad)), ...);
-    signs = hn::Or(signs, bad);
+    const auto bad = hn::IfThenZeroElse(hn::Eq(id, exempt), hn::Or(id, hn::Sub(last, id)));
+    signs = hn::Or(signs, first_lanes(d, bad, lanes...));
   });
   return hn::AllFalse(d, hn::Lt(signs, hn::Zero(d)));
 }
@@ -161,13 +161,13 @@ MovePieces piece_filler(int64_t element_bytes, int64_t bytes) {
   return element_bytes == 4 ? filler_of<uint32_t>(bytes) : filler_of<uint64_t>(bytes);
 }
 
-void stream_copy(std::byte* to, const std::byte* from, int64_t bytes) {
+void stream_copy(std::byte* to, Run from, int64_t bytes) {
   const hn::ScalableTag<uint8_t> d;
   produce(
       d, to, bytes, Stores::streaming,
       [&](int64_t offset, auto... lanes)
-          ROWKIT_LAMBDA { return load_bits(d, from + offset, lanes...); },
-      [&](int64_t offset) ROWKIT_LAMBDA { __builtin_prefetch(from + offset); });
+          ROWKIT_LAMBDA { return load_bits(d, from.data + offset, lanes...); },
+      [&](int64_t offset) ROWKIT_LAMBDA { __builtin_prefetch(from.next + offset); });
 }
 
 void stream_zeros(std::byte* to, int64_t bytes) {
@@ -177,14 +177,20 @@ void stream_zeros(std::byte* to, int64_t bytes) {
       [](int64_t) {});
 }
 
-MoveRows row_gatherer(int64_t row_bytes, DType id_dtype) {
-  return with_cover(row_bytes, [&]<class Piece>(Piece) -> MoveRows {
-    return id_dtype == DType::int32 ? gather_rows<Piece, int32_t> : gather_rows<Piece, int64_t>;
-  });
+MoveRows row_gatherer(int64_t row_bytes, DType id_dtype, Stores stores) {
+  if (stores == Stores::streaming) {
+    return row_bytes == kLineBytes
+               ? gatherer_of<Cover<kLineBytes, true>, Stores::streaming>(id_dtype)
+               : gatherer_of<Cover<kLineBytes, false>, Stores::streaming>(id_dtype);
+  }
+  return with_cover(
+      row_bytes, [&]<class Piece>(Piece) { return gatherer_of<Piece, Stores::cached>(id_dtype); });
 }
 
 MoveRows row_scatterer(int64_t row_bytes) {
-  return with_cover(row_bytes, []<class Piece>(Piece) -> MoveRows { return scatter_rows<Piece>; });
+  return with_cover(row_bytes, []<class Piece>(Piece) -> MoveRows {
+    return move_rows<Piece, int64_t, Direction::scatter>;
+  });
 }
 
 bool ids_in_range(const void* ids, DType id_dtype, int64_t count, int64_t height, int64_t padding) {
@@ -212,7 +218,7 @@ MovePieces piece_filler(int64_t element_bytes, int64_t bytes) {
   return HWY_DYNAMIC_DISPATCH(piece_filler)(element_bytes, bytes);
 }
 
-void stream_copy(std::byte* to, const std::byte* from, int64_t bytes) {
+void stream_copy(std::byte* to, Run from, int64_t bytes) {
   HWY_DYNAMIC_DISPATCH(stream_copy)(to, from, bytes);
 }
 
@@ -220,8 +226,8 @@ void stream_zeros(std::byte* to, int64_t bytes) { HWY_DYNAMIC_DISPATCH(stream_ze
 
 void finish_streaming() { hwy::FlushStream(); }
 
-MoveRows row_gatherer(int64_t row_bytes, DType id_dtype) {
-  return HWY_DYNAMIC_DISPATCH(row_gatherer)(row_bytes, id_dtype);
+MoveRows row_gatherer(int64_t row_bytes, DType id_dtype, Stores stores) {
+  return HWY_DYNAMIC_DISPATCH(row_gatherer)(row_bytes, id_dtype, stores);
 }
 
 MoveRows row_scatterer(int64_t row_bytes) { return HWY_DYNAMIC_DISPATCH(row_scatterer)(row_bytes); }

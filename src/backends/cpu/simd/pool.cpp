@@ -9,30 +9,26 @@ HWY_BEFORE_NAMESPACE();
 namespace rowkit::cpu::HWY_NAMESPACE {
 namespace {
 
-/// Calls `visit(row, position)` for each id of a bag but padding, prefetches `row_bytes` of the
-/// rows ahead, in later bags too, and returns how many it visited.
-template <class Id, class Visit>
-HWY_INLINE int64_t visit_rows(const PoolBatch& batch, int64_t bag, int64_t row_bytes,
+/// Calls `visit(row, position)` for each id of a bag but padding, and returns how many that was.
+/// Calls `prefetch(row)` for the rows ahead, in later bags too.
+template <class Id, class Prefetch, class Visit>
+HWY_INLINE int64_t visit_rows(const PoolBatch& batch, int64_t bag, const Prefetch& prefetch,
                               const Visit& visit) {
   const auto* ids = static_cast<const Id*>(batch.ids);
   const TermRows& table = batch.table;
   const int64_t begin = batch.offsets[bag];
   const int64_t end = batch.offsets[bag + 1];
-  const int64_t prefetching = table.distance == 0 ? 0 : batch.id_count - table.distance;
   int64_t count = end - begin;
-  for (int64_t i = begin; i < end; ++i) {
-    if (i < prefetching) {
-      // Unsigned, as a padding id may lie outside the table.
-      const auto ahead =
-          static_cast<uint64_t>(ids[i + table.distance]) * static_cast<uint64_t>(table.stride);
-      prefetch_row(table.data + static_cast<int64_t>(ahead), row_bytes);
-    }
-    if (HWY_UNLIKELY(ids[i] == batch.padding)) {
-      --count;
-    } else {
-      visit(table.data + ids[i] * table.stride, i);
-    }
-  }
+  for_each_ahead(begin, end, batch.id_count, table.distance,
+                 [&](int64_t i, auto prefetches) ROWKIT_LAMBDA {
+                   if constexpr (prefetches)
+                     prefetch(row_address(table.data, ids[i + table.distance], table.stride));
+                   if (HWY_UNLIKELY(ids[i] == batch.padding)) {
+                     --count;
+                   } else {
+                     visit(table.data + ids[i] * table.stride, i);
+                   }
+                 });
   return count;
 }
 
@@ -57,13 +53,16 @@ void sum_columns(const PoolBatch& bags) {
       batch.weights != nullptr ? reinterpret_cast<const Sum*>(batch.weights) : &kOne;
   const int64_t weight_mask = batch.weights != nullptr ? -1 : 0;
 
+  const auto prefetch = [&](const std::byte* row) ROWKIT_LAMBDA {
+    prefetch_short_row<T, D, kVectors>(row, batch.table.width * kBytes<T>, weights);
+  };
+
   for (int64_t bag = 0; bag < batch.count; ++bag) {
     // -0 is the one value whose addition changes nothing, so a bag of one id gives that row's bits.
     Vectors<D, kVectors> sums;
     for (auto& sum : sums) sum = hn::Set(d, Sum{-0.0});
-    const int64_t count = visit_rows<Id>(
-        batch, bag, batch.table.width * kBytes<T>,
-        [&](const std::byte* row, int64_t i) ROWKIT_LAMBDA {
+    const int64_t count =
+        visit_rows<Id>(batch, bag, prefetch, [&](const std::byte* row, int64_t i) ROWKIT_LAMBDA {
           const auto weight = hn::Set(d, weights[i & weight_mask]);
 #pragma GCC unroll 8
           for (int64_t k = 0; k < kVectors; ++k) {
@@ -124,26 +123,30 @@ void max_bags_of(const PoolBatch& bags) {
   auto* best = reinterpret_cast<Sum*>(batch.scratch);
   auto* places = reinterpret_cast<Place*>(batch.scratch + width * kBytes<Sum> + kPadBytes);
 
+  const auto prefetch = [&](const std::byte* row) ROWKIT_LAMBDA {
+    for (int64_t offset = 0; offset < width * kBytes<T>; offset += kLineBytes)
+      prefetch_at(row, offset);
+    prefetch_end(row, width * kBytes<T>, best);
+  };
+
   for (int64_t bag = 0; bag < batch.count; ++bag) {
     bool empty = true;
-    visit_rows<Id>(
-        batch, bag, width * kBytes<T>, [&](const std::byte* row, int64_t i) ROWKIT_LAMBDA {
-          const auto place = hn::Set(di, static_cast<Place>(i - batch.offsets[bag]));
-          for_each_vector(d, 0, width, [&](int64_t column, auto... lanes) ROWKIT_LAMBDA {
-            auto v = load_in_row<T>(d, row + column * kBytes<T>, batch.table.end, lanes...);
-            auto winner = place;
-            if (!empty) {
-              const auto held = hn::LoadU(d, best + column);
-              const auto wins = hn::AndNot(hn::Le(v, held), hn::Eq(held, held));
-              v = hn::IfThenElse(wins, v, held);
-              winner =
-                  hn::IfThenElse(hn::RebindMask(di, wins), place, hn::LoadU(di, places + column));
-            }
-            hn::StoreU(v, d, best + column);
-            hn::StoreU(winner, di, places + column);
-          });
-          empty = false;
-        });
+    visit_rows<Id>(batch, bag, prefetch, [&](const std::byte* row, int64_t i) ROWKIT_LAMBDA {
+      const auto place = hn::Set(di, static_cast<Place>(i - batch.offsets[bag]));
+      for_each_vector(d, 0, width, [&](int64_t column, auto... lanes) ROWKIT_LAMBDA {
+        auto v = load_in_row<T>(d, row + column * kBytes<T>, batch.table.end, lanes...);
+        auto winner = place;
+        if (!empty) {
+          const auto held = hn::LoadU(d, best + column);
+          const auto wins = hn::AndNot(hn::Le(v, held), hn::Eq(held, held));
+          v = hn::IfThenElse(wins, v, held);
+          winner = hn::IfThenElse(hn::RebindMask(di, wins), place, hn::LoadU(di, places + column));
+        }
+        hn::StoreU(v, d, best + column);
+        hn::StoreU(winner, di, places + column);
+      });
+      empty = false;
+    });
     for_each_vector(d, 0, width, [&](int64_t column, auto... lanes) ROWKIT_LAMBDA {
       store<T>(d, empty ? hn::Zero(d) : hn::LoadU(d, best + column),
                batch.out + bag * batch.out_stride + column * kBytes<T>, lanes...);

@@ -12,9 +12,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace rowkit::cpu::HWY_NAMESPACE {
 
-/// How far ahead a loop that streams from memory asks for its inputs.
-inline constexpr int64_t kStreamAhead = 2048;
-
 /// Writes `count` lanes. `value(offset)` gives the vector at a byte offset, and `value(offset, n)`
 /// the first n lanes of one. `prefetch(offset)` is called once for each streamed line.
 template <class D, class Value, class Prefetch>
@@ -35,7 +32,7 @@ HWY_INLINE void produce(D d, std::byte* out, int64_t count, Stores stores, const
       // it.
       if ((count - i) % kLine != 0) __builtin_prefetch(out + count * kSize, 1);
       for (; i + kLine <= count; i += kLine) {
-        prefetch(i * kSize + kStreamAhead);
+        prefetch(i * kSize);
         for (int64_t lane = 0; lane < kLine; lane += kLanes<D>) {
           const int64_t offset = (i + lane) * kSize;
           hn::Stream(value(offset), d, reinterpret_cast<hn::TFromD<D>*>(out + offset));

@@ -15,30 +15,29 @@ namespace rowkit::cpu::HWY_NAMESPACE {
 /// No chain of additions covers more vectors than this, which bounds the rounding error.
 inline constexpr int64_t kChainVectors = 64;
 
-/// A vector whose lanes add up to the total of `term` over one short, padded row.
+// `term(i)` gives the vector at element i, and `term(i, n)` its first n lanes and zeros.
+
+/// A vector whose lanes add up to the total of the terms in a short range.
 template <class D, class Term>
-HWY_INLINE hn::Vec<D> chain_partials(D d, const hn::TFromD<D>* row, int64_t width,
-                                     const Term& term) {
+HWY_INLINE hn::Vec<D> chain_partials(D d, int64_t begin, int64_t end, const Term& term) {
   constexpr int64_t kStep = kLanes<D>;
-  const auto at = [&](int64_t i) ROWKIT_LAMBDA { return term(hn::LoadU(d, row + i)); };
-  const int64_t last = (width - 1) / kStep * kStep;
-  auto partials = hn::IfThenElseZero(hn::FirstN(d, static_cast<size_t>(width - last)), at(last));
-  int64_t i = 0;
-  for (; i + 4 * kStep <= last; i += 4 * kStep) {
-    partials = hn::Add(partials, hn::Add(hn::Add(at(i), at(i + kStep)),
-                                         hn::Add(at(i + 2 * kStep), at(i + 3 * kStep))));
+  auto partials = hn::Zero(d);
+  for (; begin + 4 * kStep <= end; begin += 4 * kStep) {
+    partials =
+        hn::Add(partials, hn::Add(hn::Add(term(begin), term(begin + kStep)),
+                                  hn::Add(term(begin + 2 * kStep), term(begin + 3 * kStep))));
   }
-  for (; i < last; i += kStep) partials = hn::Add(partials, at(i));
+  for_each_vector(d, begin, end,
+                  [&](auto... at) ROWKIT_LAMBDA { partials = hn::Add(partials, term(at...)); });
   return partials;
 }
 
-/// The same for a row of any length.
+/// The same for a range of any length.
 template <class D, class Term>
-hn::Vec<D> tree_partials(D d, const hn::TFromD<D>* row, int64_t width, const Term& term) {
-  if (width <= kChainVectors * kLanes<D>) return chain_partials(d, row, width, term);
-  const int64_t half = width / (2 * kLanes<D>)*kLanes<D>;
-  return hn::Add(tree_partials(d, row, half, term),
-                 tree_partials(d, row + half, width - half, term));
+hn::Vec<D> tree_partials(D d, int64_t begin, int64_t end, Term term) {
+  if (end - begin <= kChainVectors * kLanes<D>) return chain_partials(d, begin, end, term);
+  const int64_t middle = begin + (end - begin) / 2 / kLanes<D> * kLanes<D>;
+  return hn::Add(tree_partials(d, begin, middle, term), tree_partials(d, middle, end, term));
 }
 
 /// Halves the lanes for each of kCount vectors until, at one vector for each lane, each has one.
@@ -53,11 +52,32 @@ HWY_INLINE hn::Vec<D> transpose_add(D d, int64_t first, const Partials& partials
   }
 }
 
-/// Lane i is the total of `term` over row i of padded `rows`, for i below `count`. A row's total
-/// does not depend on which lane it falls in.
+/// Lane i is the total of the terms of row i, for i below `count`; the rows start at element
+/// `first`. A row's total does not depend on which lane it falls in.
+template <class D, class Term>
+HWY_INLINE hn::Vec<D> term_totals(D d, int64_t first, int64_t count, int64_t width,
+                                  const Term& term) {
+  if (width <= kLanes<D> && count == kLanes<D>) {
+    const auto row = [&](int64_t i) ROWKIT_LAMBDA { return term(first + i * width, width); };
+    return hn::Add(hn::Zero(d), transpose_add<kLanes<D>>(d, 0, row));
+  }
+  Vectors<D, kLanes<D>> partials;
+  for (int64_t i = 0; i < count; ++i, first += width) {
+    partials[i] = HWY_LIKELY(width <= kChainVectors * kLanes<D>)
+                      ? chain_partials(d, first, first + width, term)
+                      : tree_partials(d, first, first + width, term);
+  }
+  for (int64_t i = count; i < kLanes<D>; ++i) partials[i] = hn::Zero(d);
+  return transpose_add<kLanes<D>>(d, 0, [&](int64_t i) ROWKIT_LAMBDA { return partials[i]; });
+}
+
+/// The same for the terms `term(v)` of padded `rows`, which for the shortest rows are split by
+/// column.
 template <class D, class Term>
 HWY_INLINE hn::Vec<D> row_totals(D d, const hn::TFromD<D>* rows, int64_t count, int64_t width,
                                  const Term& term) {
+  static_assert(kWidestInterleave == 4);
+
   hn::Vec<D> a;
   hn::Vec<D> b;
   hn::Vec<D> c;
@@ -75,24 +95,10 @@ HWY_INLINE hn::Vec<D> row_totals(D d, const hn::TFromD<D>* rows, int64_t count, 
       hn::LoadInterleaved4(d, rows, a, b, c, e);
       return hn::Add(hn::Add(term(a), term(b)), hn::Add(term(c), term(e)));
     default:
-      break;
+      return term_totals(d, 0, count, width, [=](int64_t i, auto... lanes) ROWKIT_LAMBDA {
+        return first_lanes(d, term(hn::LoadU(d, rows + i)), lanes...);
+      });
   }
-  if (width <= kLanes<D> && count == kLanes<D>) {
-    const auto in_row = hn::FirstN(d, static_cast<size_t>(width));
-    return transpose_add<kLanes<D>>(d, 0, [&](int64_t i) ROWKIT_LAMBDA {
-      return hn::IfThenElseZero(in_row, term(hn::LoadU(d, rows + i * width)));
-    });
-  }
-  Vectors<D, kLanes<D>> partials;
-  if (width <= kChainVectors * kLanes<D>) {
-    for (int64_t i = 0; i < count; ++i)
-      partials[i] = chain_partials(d, rows + i * width, width, term);
-  } else {
-    for (int64_t i = 0; i < count; ++i)
-      partials[i] = tree_partials(d, rows + i * width, width, term);
-  }
-  return transpose_add<kLanes<D>>(
-      d, 0, [&](int64_t i) ROWKIT_LAMBDA { return i < count ? partials[i] : hn::Zero(d); });
 }
 
 }  // namespace rowkit::cpu::HWY_NAMESPACE

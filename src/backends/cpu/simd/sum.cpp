@@ -3,36 +3,49 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/simd/sum.cpp"
 #include <hwy/foreach_target.h>
 
-#include "backends/cpu/simd/produce-inl.h"
 #include "backends/cpu/simd/row_totals-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace rowkit::cpu::HWY_NAMESPACE {
 namespace {
 
-template <class T, bool kAdd, bool kProduct>
-HWY_INLINE void accumulate_terms(std::byte* sums, const std::byte* x, const std::byte* y,
-                                 int64_t count) {
-  using Sum = Computed<T>;
-  const hn::ScalableTag<Sum> d;
-  for_each_vector(d, 0, count, [&](int64_t i, auto... lanes) ROWKIT_LAMBDA {
-    const int64_t offset = i * kBytes<T>;
-    __builtin_prefetch(x + offset + kStreamAhead);
-    auto v = load<T>(d, x + offset, lanes...);
-    if constexpr (kProduct) {
-      __builtin_prefetch(y + offset + kStreamAhead);
-      v = hn::Mul(v, load<T>(d, y + offset, lanes...));
-    }
-    std::byte* sum = sums + i * kBytes<Sum>;
-    if constexpr (kAdd) v = hn::Add(load_bits(d, sum, lanes...), v);
-    store_bits(d, v, sum, lanes...);
-  });
+/// Calls `use(term)`, where `term` reads x, or x * y, as `term_totals` wants it.
+template <class T, class Use>
+HWY_INLINE void with_term(Run x, Run y, int64_t count, const Use& use) {
+  using D = hn::ScalableTag<Computed<T>>;
+  const auto read = [count](Run run, int64_t i, auto... lanes) ROWKIT_LAMBDA {
+    __builtin_prefetch(run.next + i * kBytes<T>);
+    const auto v =
+        load_in_row<T>(D(), run.data + i * kBytes<T>, run.data + count * kBytes<T>, lanes...);
+    return kHasMasks ? v : first_lanes(D(), v, lanes...);
+  };
+  if (y.data == nullptr) return use([=](auto... at) ROWKIT_LAMBDA { return read(x, at...); });
+  use([=](auto... at) ROWKIT_LAMBDA { return hn::Mul(read(x, at...), read(y, at...)); });
 }
 
 template <class T, bool kAdd>
-void accumulate(std::byte* sums, const std::byte* x, const std::byte* y, int64_t count) {
-  if (y == nullptr) return accumulate_terms<T, kAdd, false>(sums, x, y, count);
-  accumulate_terms<T, kAdd, true>(sums, x, y, count);
+void accumulate(std::byte* sums, Run x, Run y, int64_t count) {
+  const hn::ScalableTag<Computed<T>> d;
+  with_term<T>(x, y, count, [&](const auto& term) ROWKIT_LAMBDA {
+    for_each_vector(d, 0, count, [&](int64_t i, auto... lanes) ROWKIT_LAMBDA {
+      std::byte* sum = sums + i * kBytes<Computed<T>>;
+      auto v = term(i, lanes...);
+      if constexpr (kAdd) v = hn::Add(load_bits(d, sum, lanes...), v);
+      store_bits(d, v, sum, lanes...);
+    });
+  });
+}
+
+template <class T>
+void row_sums(std::byte* sums, Run x, Run y, int64_t rows, int64_t width) {
+  using D = hn::ScalableTag<Computed<T>>;
+  with_term<T>(x, y, rows * width, [&](const auto& term) ROWKIT_LAMBDA {
+    for (int64_t row = 0; row < rows; row += kLanes<D>) {
+      const auto totals =
+          term_totals(D(), row * width, HWY_MIN(rows - row, kLanes<D>), width, term);
+      store_bits(D(), totals, sums + row * kBytes<Computed<T>>);
+    }
+  });
 }
 
 /// Sums the rows of each [middle, inner] matrix. A store may run into the next result, which is
@@ -48,8 +61,7 @@ void fold_columns(D d, Sum* to, Sum* from, int64_t outer, int64_t middle, int64_
       const int64_t moved = rows / 2 * inner;
       rows -= rows / 2;
       for_each_vector(whole, 0, moved, [&](int64_t i, auto... lanes) ROWKIT_LAMBDA {
-        auto term = hn::LoadU(whole, from + rows * inner + i);
-        ((term = hn::IfThenElseZero(hn::FirstN(whole, static_cast<size_t>(lanes)), term)), ...);
+        const auto term = first_lanes(whole, hn::LoadU(whole, from + rows * inner + i), lanes...);
         hn::StoreU(hn::Add(hn::LoadU(whole, from + i), term), whole, from + i);
       });
     }
@@ -92,7 +104,8 @@ void round_sums(std::byte* out, const std::byte* sums, int64_t count) {
 
 SumKernels sum_kernels(DType dtype) {
   return with_number_type(dtype, []<class T>(T) {
-    return SumKernels{accumulate<T, false>, accumulate<T, true>, fold<Computed<T>>, round_sums<T>};
+    return SumKernels{accumulate<T, false>, accumulate<T, true>, fold<Computed<T>>, row_sums<T>,
+                      round_sums<T>};
   });
 }
 

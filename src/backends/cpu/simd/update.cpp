@@ -61,37 +61,48 @@ void apply(const RowUpdate& update, const UpdateBatch& rows) {
   const auto c = coefficients(d, update);
   const UpdateBatch batch = rows;
   const int64_t state_stride = batch.width * kBytes<Sum>;
-  const int64_t prefetching = batch.distance == 0 ? 0 : batch.visible - batch.distance;
+  const auto* grads = reinterpret_cast<const Sum*>(batch.sums);
 
-  for (int64_t r = 0; r < batch.count; ++r) {
-    if (r < prefetching) {
-      const int64_t ahead = batch.rows[r + batch.distance];
-      prefetch_row(batch.table + ahead * batch.table_stride, batch.width * kBytes<T>);
-      if constexpr (kHasFirst) prefetch_row(batch.state[0] + ahead * state_stride, state_stride);
-      if constexpr (kHasSecond) prefetch_row(batch.state[1] + ahead * state_stride, state_stride);
-    }
-    const int64_t row = batch.rows[r];
-    for_each_vector(d, 0, batch.width, [&](int64_t i, auto... lanes) ROWKIT_LAMBDA {
-      std::byte* weights = batch.table + row * batch.table_stride + i * kBytes<T>;
-      const int64_t in_state = row * state_stride + i * kBytes<Sum>;
-      const int64_t in_batch = r * batch.width + i;
-      auto first = hn::Zero(d);
-      auto second = hn::Zero(d);
-      if constexpr (kHasFirst) first = load_bits(d, batch.state[0] + in_state, lanes...);
-      if constexpr (kHasSecond) second = load_bits(d, batch.state[1] + in_state, lanes...);
-      const auto grad = load_bits(d, batch.sums + in_batch * kBytes<Sum>, lanes...);
-      const auto weight = updated<kRule>(c, load<T>(d, weights, lanes...), grad, first, second);
-      if constexpr (kHasFirst) store_bits(d, first, batch.state[0] + in_state, lanes...);
-      if constexpr (kHasSecond) store_bits(d, second, batch.state[1] + in_state, lanes...);
-      if constexpr (kIs16Bit<T>) {
-        const auto counter = load_bits(hn::ScalableTag<uint32_t>(), batch.noise + in_batch);
-        store_bits(hn::Rebind<uint16_t, decltype(d)>(),
-                   narrow_stochastically<T>(d, weight, counter), weights, lanes...);
-      } else {
-        store_bits(d, weight, weights, lanes...);
-      }
-    });
-  }
+  for_each_ahead(
+      0, batch.count, batch.visible, batch.distance, [&](int64_t r, auto prefetches) ROWKIT_LAMBDA {
+        const int64_t row = batch.rows[r];
+        const int64_t ahead = batch.rows[prefetches ? r + batch.distance : r];
+        const auto for_each_array = [&](const auto& prefetch) ROWKIT_LAMBDA {
+          if constexpr (!prefetches) return;
+          prefetch(batch.table + ahead * batch.table_stride, kBytes<T>);
+          if constexpr (kHasFirst) prefetch(batch.state[0] + ahead * state_stride, kBytes<Sum>);
+          if constexpr (kHasSecond) prefetch(batch.state[1] + ahead * state_stride, kBytes<Sum>);
+        };
+        for_each_array([&](const std::byte* next, int64_t size) ROWKIT_LAMBDA {
+          prefetch_end(next, batch.width * size, batch.rows + r);
+        });
+        for_each_vector(d, 0, batch.width, [&](int64_t i, auto... lanes) ROWKIT_LAMBDA {
+          for_each_array([&](const std::byte* next, int64_t size)
+                             ROWKIT_LAMBDA { prefetch_at(next, i * size); });
+
+          std::byte* weights = batch.table + row * batch.table_stride + i * kBytes<T>;
+          const int64_t in_state = row * state_stride + i * kBytes<Sum>;
+          const int64_t in_batch = r * batch.width + i;
+          auto first = hn::Zero(d);
+          auto second = hn::Zero(d);
+          if constexpr (kHasFirst) first = load_bits(d, batch.state[0] + in_state, lanes...);
+          if constexpr (kHasSecond) second = load_bits(d, batch.state[1] + in_state, lanes...);
+          // They may be a merged gradient that is still in memory.
+          if constexpr (prefetches)
+            __builtin_prefetch(grads + in_batch + batch.distance * batch.width);
+          const auto grad = load_bits(d, grads + in_batch);
+          const auto weight = updated<kRule>(c, load<T>(d, weights, lanes...), grad, first, second);
+          if constexpr (kHasFirst) store_bits(d, first, batch.state[0] + in_state, lanes...);
+          if constexpr (kHasSecond) store_bits(d, second, batch.state[1] + in_state, lanes...);
+          if constexpr (kIs16Bit<T>) {
+            const auto counter = load_bits(hn::ScalableTag<uint32_t>(), batch.noise + in_batch);
+            store_bits(hn::Rebind<uint16_t, decltype(d)>(),
+                       narrow_stochastically<T>(d, weight, counter), weights, lanes...);
+          } else {
+            store_bits(d, weight, weights, lanes...);
+          }
+        });
+      });
 }
 
 template <class Sum>

@@ -1,0 +1,138 @@
+// Packs ids into sort keys, and finds the runs among sorted keys. None of it branches on the data.
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/simd/keys.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backends/cpu/simd/lanes-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace rowkit::cpu::HWY_NAMESPACE {
+namespace {
+
+using D = hn::ScalableTag<int64_t>;
+using Unsigned = hn::ScalableTag<uint64_t>;
+static_assert(kKeyGroup % kLanes<D> == 0);
+
+template <class Int>
+HWY_INLINE hn::Vec<D> load_wide(const Int* from) {
+  const hn::Rebind<Int, D> d;
+  if constexpr (sizeof(Int) == 8) {
+    return hn::BitCast(D(), hn::LoadU(d, from));
+  } else {
+    return hn::BitCast(D(),
+                       hn::PromoteTo(hn::Repartition<hwy::MakeWide<Int>, D>(), hn::LoadU(d, from)));
+  }
+}
+
+template <class Key, class Id>
+int64_t select(const KeyRange& key_range, int64_t begin, int64_t end, void* out) {
+  const D d;
+  const KeyRange range = key_range;
+  const auto* ids = static_cast<const Id*>(range.ids);
+  auto* keys = static_cast<Key*>(out);
+  const auto low = hn::Set(d, range.low);
+  const auto last = hn::Set(d, range.high - 1);
+  const auto padding = hn::Set(d, range.padding);
+  auto positions = hn::Iota(d, begin);
+  int64_t count = 0;
+  for (int64_t i = begin; i < end; i += kLanes<D>) {
+    const auto id = load_wide(ids + i);
+    const auto left_out = hn::Or(hn::Or(hn::Lt(id, low), hn::Gt(id, last)), hn::Eq(id, padding));
+    const auto source = range.sources == nullptr ? positions : load_wide(range.sources + i);
+    const auto key = hn::Or(hn::ShiftLeftSame(hn::Sub(id, low), range.source_bits), source);
+    const auto kept = hn::BitCast(Unsigned(), hn::CompressNot(key, left_out));
+    if constexpr (sizeof(Key) == 8) {
+      hn::StoreU(kept, Unsigned(), keys + count);
+    } else {
+      const hn::Rebind<Key, D> narrow;
+      hn::StoreU(hn::TruncateTo(narrow, kept), narrow, keys + count);
+    }
+    count += kLanes<D> - static_cast<int64_t>(hn::CountTrue(d, left_out));
+    positions = hn::Add(positions, hn::Set(d, kLanes<D>));
+  }
+  return count;
+}
+
+template <class Key>
+bool never_fall(const void* given, int64_t begin, int64_t end) {
+  const auto* keys = static_cast<const Key*>(given);
+  for (int64_t i = begin; i < end; i += kLanes<D>) {
+    if (!hn::AllFalse(D(), hn::Lt(load_wide(keys + i), load_wide(keys + i - 1)))) return false;
+  }
+  return true;
+}
+
+template <class Key>
+int64_t find_runs(const KeyRange& range, const void* sorted, int64_t begin, int64_t end,
+                  const RunArrays& arrays) {
+  const D d;
+  const auto [rows, starts, terms] = arrays;
+  const auto* keys = static_cast<const Key*>(sorted);
+  const int bits = range.source_bits;
+  const auto low = hn::Set(d, range.low);
+  const auto source_mask = hn::Set(d, (int64_t{1} << bits) - 1);
+  const auto id_of = [&](hn::Vec<D> key) ROWKIT_LAMBDA {
+    return hn::BitCast(d, hn::ShiftRightSame(hn::BitCast(Unsigned(), key), bits));
+  };
+  auto positions = hn::Iota(d, begin);
+  int64_t count = 0;
+  for (int64_t i = begin; i < end; i += kLanes<D>) {
+    const auto key = load_wide(keys + i);
+    const auto continues = hn::Eq(id_of(key), id_of(load_wide(keys + i - 1)));
+    const auto term = hn::Or(hn::ShiftLeft<1>(hn::And(key, source_mask)),
+                             hn::IfThenZeroElse(continues, hn::Set(d, 1)));
+    store_bits(d, term, terms + i);
+    hn::StoreU(hn::CompressNot(hn::Add(id_of(key), low), continues), d, rows + count);
+    hn::StoreU(hn::CompressNot(positions, continues), d, starts + count);
+    count += kLanes<D> - static_cast<int64_t>(hn::CountTrue(d, continues));
+    positions = hn::Add(positions, hn::Set(d, kLanes<D>));
+  }
+  return count;
+}
+
+template <class Key>
+KeyKernels kernels_for(DType id_dtype) {
+  return {id_dtype == DType::int32 ? select<Key, int32_t> : select<Key, int64_t>, never_fall<Key>,
+          find_runs<Key>};
+}
+
+}  // namespace
+
+KeyKernels key_kernels(DType id_dtype, int64_t key_bytes) {
+  return key_bytes == 4 ? kernels_for<uint32_t>(id_dtype) : kernels_for<uint64_t>(id_dtype);
+}
+
+int64_t list_nonzero(const uint8_t* counts, int64_t size, int64_t first, int64_t* out) {
+  const D d;
+  auto positions = hn::Iota(d, first);
+  int64_t count = 0;
+  for (int64_t i = 0; i < size; i += kLanes<D>) {
+    const auto narrow =
+        hn::PromoteTo(hn::Rebind<int32_t, D>(), hn::LoadU(hn::Rebind<uint8_t, D>(), counts + i));
+    const auto zero = hn::Eq(hn::PromoteTo(d, narrow), hn::Zero(d));
+    hn::StoreU(hn::CompressNot(positions, zero), d, out + count);
+    count += kLanes<D> - static_cast<int64_t>(hn::CountTrue(d, zero));
+    positions = hn::Add(positions, hn::Set(d, kLanes<D>));
+  }
+  return count;
+}
+
+}  // namespace rowkit::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace rowkit::cpu {
+
+HWY_EXPORT(key_kernels);
+HWY_EXPORT(list_nonzero);
+
+KeyKernels key_kernels(DType id_dtype, int64_t key_bytes) {
+  return HWY_DYNAMIC_DISPATCH(key_kernels)(id_dtype, key_bytes);
+}
+
+int64_t list_nonzero(const uint8_t* counts, int64_t size, int64_t first, int64_t* out) {
+  return HWY_DYNAMIC_DISPATCH(list_nonzero)(counts, size, first, out);
+}
+
+}  // namespace rowkit::cpu
+#endif
