@@ -25,6 +25,7 @@ class Call(NamedTuple):
             "y": (count, WIDTH),
             "bias": (WIDTH,),
             "column": (count, 1),
+            "weights": (count,),
         }
         return [
             rng.integers(HEIGHT, size=count) if name == "ids" else normal(rng, shapes[name], dtype)
@@ -43,11 +44,31 @@ def run_mul_grad(x, y, grad):
     return tuple(rk.run_op("elementwise_mul_grad", {"X": x, "Y": y, "Out@GRAD": grad}).values())
 
 
+def cuts(ids):
+    """Offsets of as many bags as there are ids; most are empty, and the others hold up to five."""
+    return np.append(np.arange(ids.shape[0]) // 5 * 5, ids.shape[0])
+
+
 CALLS = {
     "lookup": Call(rk.lookup, "table ids"),
     "keyed lookup": Call(lambda x, i: rk.lookup(rk.SparseRows(i, x, HEIGHT), i), "x ids"),
     "lookup_grad": Call(lambda g, i: rk.lookup_grad(g, i, HEIGHT), "x ids"),
     "sparse lookup_grad": Call(lambda g, i: rk.lookup_grad(g, i, HEIGHT, sparse=True), "x ids"),
+    "pooled mean": Call(lambda t, i: rk.pooled_lookup(t, i, cuts(i), mode="mean"), "table ids"),
+    "pooled max": Call(lambda t, i: rk.pooled_lookup(t, i, cuts(i), mode="max"), "table ids"),
+    "pooled weighted": Call(
+        lambda t, i, w: rk.pooled_lookup(t, i, cuts(i), weights=w), "table ids weights"
+    ),
+    "pooled max grad": Call(
+        lambda g, t, i: rk.pooled_lookup_grad(g, t, i, cuts(i), mode="max"), "x table ids"
+    ),
+    "sparse pooled weighted grad": Call(
+        lambda g, t, i, w: rk.pooled_lookup_grad(g, t, i, cuts(i), weights=w, sparse=True),
+        "x table ids weights",
+    ),
+    "pooled_weights_grad": Call(
+        lambda g, t, i: rk.pooled_weights_grad(g, t, i, cuts(i)), "x table ids"
+    ),
     "merged": Call(lambda x, i: rk.SparseRows(i, x, HEIGHT).merged(), "x ids"),
     "to_dense": Call(lambda x, i: rk.SparseRows(i, x, HEIGHT).to_dense(), "x ids"),
     "add": Call(rk.add, "x y"),
