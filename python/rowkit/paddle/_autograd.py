@@ -1,8 +1,22 @@
-"""The checks that Paddle makes for its own operators and leaves out for a PyLayer."""
+"""What Paddle does for its own operators and leaves out for a PyLayer."""
 
-from typing import Any
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
 
 import paddle
+from paddle.jit.marker import force_dynamic
+from paddle.jit.sot.utils import no_eval_frame
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+
+
+def untraced(function: Callable[_P, _R]) -> Callable[_P, _R]:
+    """Keeps out `to_static`'s default tracer, whose tensors have no memory."""
+    wrapper = functools.wraps(function)(no_eval_frame(function))
+    force_dynamic(wrapper)
+    return wrapper
 
 
 def version_of(value: Any) -> int:

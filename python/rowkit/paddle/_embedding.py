@@ -7,13 +7,14 @@ import paddle
 from paddle.autograd import PyLayer
 
 from rowkit import _core
-from rowkit.paddle._autograd import expect_unchanged, refuse_second_derivative, version_of
+from rowkit.paddle._autograd import expect_unchanged, refuse_second_derivative, untraced, version_of
 from rowkit.paddle._table import Table
 
 
 class Embedding(paddle.nn.Embedding):
     """`paddle.nn.Embedding`. With `sparse=True` it needs an optimizer of `rowkit.paddle.optim`."""
 
+    @untraced
     def forward(self, x: Any = None, *, input: Any = None) -> Any:
         ids = input if x is None else x
         weight, padding_idx = self.weight, self._padding_idx

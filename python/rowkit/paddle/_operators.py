@@ -6,19 +6,22 @@ import paddle
 from paddle.autograd import PyLayer
 
 from rowkit import _core
-from rowkit.paddle._autograd import expect_unchanged, refuse_second_derivative, version_of
+from rowkit.paddle._autograd import expect_unchanged, refuse_second_derivative, untraced, version_of
 
 
+@untraced
 def add(x: Any, y: Any, *, axis: int | None = None) -> Any:
     """`rowkit.add`, with a gradient."""
     return _Add.apply(x, y, axis) if _tracked(x) or _tracked(y) else _core.add(x, y, axis=axis)
 
 
+@untraced
 def mul(x: Any, y: Any, *, axis: int | None = None) -> Any:
     """`rowkit.mul`, with a gradient."""
     return _Mul.apply(x, y, axis) if _tracked(x) or _tracked(y) else _core.mul(x, y, axis=axis)
 
 
+@untraced
 def tile(x: Any, times: Any) -> Any:
     """`rowkit.tile`, with a gradient."""
     if not _tracked(x):

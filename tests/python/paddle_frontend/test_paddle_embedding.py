@@ -255,3 +255,13 @@ def test_an_exported_model_has_paddles_own_operator(rng, tmp_path):
     path = str(tmp_path / "model")
     paddle.jit.save(layer, path, [paddle.static.InputSpec([None, 3], "int64")])
     assert_close(paddle.jit.load(path)(ids), values_of(expected), 0)
+
+
+@pytest.mark.filterwarnings("ignore:Tensor do not have 'place'")
+@pytest.mark.parametrize("full_graph", [False, True])
+def test_a_compiled_model_trains_alike(full_graph):
+    eager, compiled = (Model(rp, sparse=True, padding_idx=3) for _ in range(2))
+    for model in (eager, paddle.jit.to_static(compiled, full_graph=full_graph)):
+        train(model, rp.optim.SGD(0.1, model.parameters()))
+    for actual, expected in zip(compiled.parameters(), eager.parameters(), strict=True):
+        assert_close(actual, expected)

@@ -167,3 +167,15 @@ def test_run_op_lookup(rng, op, padding_idx, sparse):
     assert_close(rk.run_op(op, inputs, attributes)["Out"], expected, 0)
     actual = rk.run_op(f"{op}_grad", {**inputs, "Out@GRAD": grad}, attributes)["W@GRAD"]
     assert_close(actual.to_dense() if sparse else actual, dense, 1e-12)
+
+
+def test_under_to_static():
+    def function(x):
+        return rp.tile(rp.mul(rp.add(x * 2, 1), x), 2).sum()
+
+    x = leaf([1.0, 2.0])
+    for _ in range(2):
+        paddle.jit.to_static(function)(x).backward()
+    assert_close(x.grad, [20, 36])
+    with pytest.raises(TypeError, match="add"):
+        paddle.jit.to_static(function, full_graph=True)(x)
