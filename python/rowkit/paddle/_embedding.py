@@ -14,11 +14,14 @@ from rowkit.paddle._table import Table
 class Embedding(paddle.nn.Embedding):
     """`paddle.nn.Embedding`. With `sparse=True` it needs an optimizer of `rowkit.paddle.optim`."""
 
-    @untraced
     def forward(self, x: Any = None, *, input: Any = None) -> Any:
         ids = input if x is None else x
+        return self._look_up(ids) if paddle.in_dynamic_mode() else super().forward(ids)
+
+    @untraced
+    def _look_up(self, ids: Any) -> Any:
         weight, padding_idx = self.weight, self._padding_idx
-        if not (paddle.in_dynamic_mode() and weight.place.is_cpu_place()):
+        if not weight.place.is_cpu_place():
             return super().forward(ids)
         if self._max_norm or self._scale_grad_by_freq:
             # Paddle's own code follows, and must not change the table if an id is bad.
@@ -66,5 +69,7 @@ class _Lookup(PyLayer):
         height = call.table.shape[0]
         if not call.holds:
             return _core.lookup_grad(grad, call.ids, height, padding_idx=call.padding_idx)
-        call.table.hold(_core.lookup_terms(grad, call.ids, height, call.padding_idx))
+        # A view owns the memory too, which Paddle can take from `grad` by clearing a retained one.
+        view = paddle._C_ops.reshape(grad, grad.shape)
+        call.table.hold(_core.lookup_terms(view, call.ids, height, call.padding_idx))
         return None

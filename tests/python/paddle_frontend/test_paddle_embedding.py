@@ -143,6 +143,25 @@ def test_a_held_gradient_is_not_another_tensors(add):
     assert_close(layer.weight, [[-2], [-2]])
 
 
+def test_a_held_gradient_outlives_a_retained_one():
+    layer, optimizer = trained_table([[0]])
+    result = layer(tensor([0] * 1000))
+    result.retain_grads()
+    (result * 1).sum().backward()
+    result.clear_gradient(False)  # frees it
+    _in_freed_memory = [paddle.full([1000, 1], 7.0) for _ in range(5)]
+    optimizer.step()
+    assert_close(layer.weight, [[-1000]])
+
+
+@pytest.mark.parametrize("shape", [(), (0,), (2, 0)], ids=str)
+def test_held_gradients_of_one_id_and_of_none(shape):
+    layer, optimizer = trained_table([[1], [2]])
+    layer(tensor(np.ones(shape, np.int64))).sum().backward()
+    optimizer.step()
+    assert_close(layer.weight, [[1], [2 - np.prod(shape)]])
+
+
 def test_a_computed_table_gets_a_dense_gradient():
     source = leaf([[1.0], [2.0]])
     layer = rp.Embedding(2, 1, sparse=True, _weight=source * 3)
