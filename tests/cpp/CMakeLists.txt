@@ -13,7 +13,8 @@ add_library(rowkit_test_support STATIC
   support/placed.cpp
   support/random.cpp
   support/reference.cpp
-  support/reference_optimizer.cpp)
+  support/reference_optimizer.cpp
+  support/reference_pooled.cpp)
 target_link_libraries(rowkit_test_support PUBLIC rowkit_test_settings GTest::gtest Threads::Threads)
 target_compile_options(rowkit_test_support PRIVATE -O2 -ffp-contract=off)
 
@@ -44,6 +45,7 @@ rowkit_add_test_program(rowkit_conformance
   conformance/binary_test.cpp
   conformance/conformance.cpp
   conformance/errors_test.cpp
+  conformance/features_test.cpp
   conformance/finite_difference_test.cpp
   conformance/known_faults_test.cpp
   conformance/lookup_grad_test.cpp
@@ -52,10 +54,12 @@ rowkit_add_test_program(rowkit_conformance
   conformance/optimizer_state_test.cpp
   conformance/optimizer_test.cpp
   conformance/out_test.cpp
+  conformance/pooled_test.cpp
   conformance/rounding_test.cpp
   conformance/run_op_test.cpp
   conformance/streaming_test.cpp
   conformance/sum_test.cpp
+  conformance/table_grad_test.cpp
   conformance/tile_test.cpp)
 
 # Runs the conformance suite on the back end that a MODULE target builds: `ctest -L <label>`.

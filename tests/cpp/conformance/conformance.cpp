@@ -37,11 +37,21 @@ std::string test_name() {
 /// The back end's refusal of an optional primitive, if it has one. Any other error is a failure.
 std::optional<std::string> refusal(Needs needs) {
   if (needs == Needs::nothing || Conformance::device().is_cpu()) return {};
-  const std::string primitive = needs == Needs::merge_rows ? "merge_rows" : "update_rows";
   const SparseRows rows(Conformance::ids({1, 0, 1}), Conformance::ones({3, 2}), 2);
+  const Tensor table = Conformance::ones({2, 2});
+  std::string_view primitive;
   try {
-    if (needs == Needs::merge_rows) (void)rows.merged();
-    if (needs == Needs::update_rows) optim::SGD(Conformance::ones({2, 2})).step(rows);
+    if (needs == Needs::pool || needs == Needs::pool_and_update) {
+      const Tensor offsets = Conformance::ids({0, 2, 3});
+      primitive = "pool";
+      (void)pooled_weights_grad(pooled_lookup(table, rows.rows(), offsets), table, rows.rows(),
+                                offsets);
+    }
+    primitive = "merge_rows";
+    if (needs != Needs::update_rows) (void)rows.merged();
+    primitive = "update_rows";
+    if (needs == Needs::update_rows || needs == Needs::pool_and_update)
+      optim::SGD(table).step(rows);
   } catch (const DeviceError& error) {
     if (std::string(error.what()).find(primitive) == std::string::npos) throw;
     return error.what();

@@ -29,8 +29,9 @@ Settings& settings();
 
 enum class Over : uint8_t { float32, halves, floats, integers, numbers, all_dtypes };
 
-/// A primitive that a back end may refuse, which skips the suite.
-enum class Needs : uint8_t { nothing, merge_rows, update_rows };
+/// Primitives that a back end may refuse, which skips the suite. Pooling takes `pool`, `pool_dots`
+/// and `merge_rows`.
+enum class Needs : uint8_t { nothing, merge_rows, update_rows, pool, pool_and_update };
 
 struct Coverage {
   Over over = Over::float32;

@@ -67,5 +67,37 @@ TEST_P(FiniteDifferences, Lookup) {
   }
 }
 
+CONFORMANCE_SUITE(PooledFiniteDifferences, .over = Over::floats, .needs = Needs::pool,
+                  .thinned = true);
+
+TEST_P(PooledFiniteDifferences, TableAndWeights) {
+  // Without id 6, the bags hold 4, 0, 1 and 4 ids, which keeps means and roots exact.
+  const Tensor rows = ids({0, 2, 6, 2, 5, 6, 3, 1, 0, 4, 1});
+  const Tensor offsets = ids({0, 5, 6, 7, 11});
+  const Tensor table = put(random().wholes(dtype(), {7, 3}));
+  const Tensor weights = put(random().wholes(dtype(), {11}));
+  // The maximum is linear while its rivals are further away than the values and the step reach.
+  const Tensor apart = tensor({7, 1}, {20, 0, 60, -20, 40, -40, 80});
+  for (const PoolOptions& options : {PoolOptions{PoolMode::sum, {}, 6},
+                                     {PoolMode::sum, weights, 6},
+                                     {PoolMode::mean, {}, 6},
+                                     {PoolMode::sqrt, {}, 6},
+                                     {PoolMode::max, {}, 6}}) {
+    const auto near = [&](const Tensor& at) {
+      return options.mode == PoolMode::max ? add(at, apart) : at;
+    };
+    check_gradient(
+        *this, {7, 3},
+        [&](const Tensor& at) { return pooled_lookup(near(at), rows, offsets, options); },
+        [&](const Tensor& grad) {
+          return pooled_lookup_grad(grad, near(table), rows, offsets, options);
+        });
+  }
+  check_gradient(
+      *this, {11},
+      [&](const Tensor& at) { return pooled_lookup(table, rows, offsets, {PoolMode::sum, at, 6}); },
+      [&](const Tensor& grad) { return pooled_weights_grad(grad, table, rows, offsets, {6}); });
+}
+
 }  // namespace
 }  // namespace rowkit::test
