@@ -76,6 +76,7 @@ class Congestion {
       clear_at_ = now + std::min<Clock::duration>(kPauseFactor * waited, 500ms);
     }
   }
+  static void forget() { stalls_ = 0; }
   static bool holds_back(int64_t bytes) {
     return stalls_ >= kStallsInARow && bytes < kShortJobBytes && Clock::now() < clear_at_.load();
   }
@@ -144,6 +145,7 @@ void set_num_threads(int64_t count) {
     fail<ValueError>("set_num_threads: expected a count from 1 to ", kMaxThreads, ", got ", count);
   }
   chosen_threads = static_cast<int>(count);
+  Congestion::forget();
 }
 
 int get_num_threads() {
@@ -152,7 +154,10 @@ int get_num_threads() {
   return default_threads();
 }
 
-void set_host_pool(const HostPool* pool) { host_pool = pool; }
+void set_host_pool(const HostPool* pool) {
+  host_pool = pool;
+  Congestion::forget();
+}
 
 int threads_for(int64_t bytes) {
   constexpr int64_t kBytesPerThread = int64_t{384} << 10;

@@ -24,6 +24,45 @@ HWY_INLINE hn::Vec<D> load_wide(const Int* from) {
   }
 }
 
+/// Moves the lanes that a mask leaves unset to the front. Highway's CompressNot does the same, but
+/// some of its releases copy their table to the stack in every call.
+class Keeper {
+ public:
+  HWY_INLINE explicit Keeper(hn::Mask<D> dropped) {
+    std::array<uint8_t, 8> bits{};
+    hn::StoreMaskBits(D(), dropped, bits.data());
+    choice_ = kChoices[bits[0]];
+  }
+
+  HWY_INLINE int64_t count() const { return choice_ >> kCountShift; }
+
+  HWY_INLINE hn::Vec<D> operator()(hn::Vec<D> v) const {
+    const D d;
+    const auto shifts = hn::BitCast(Unsigned(), hn::ShiftLeft<2>(hn::Iota(d, 0)));
+    const auto lanes =
+        hn::BitCast(d, hn::Shr(hn::Set(Unsigned(), static_cast<uint64_t>(choice_)), shifts));
+    return hn::TableLookupLanes(v,
+                                hn::IndicesFromVec(d, hn::And(lanes, hn::Set(d, kLanes<D> - 1))));
+  }
+
+ private:
+  static constexpr int kCountShift = 32;
+  /// For each mask: four bits for each lane that is kept, and their count above.
+  static constexpr auto kChoices = [] {
+    std::array<int64_t, size_t{1} << kLanes<D>> choices{};
+    for (size_t mask = 0; mask < choices.size(); ++mask) {
+      int64_t count = 0;
+      for (int64_t lane = 0; lane < kLanes<D>; ++lane) {
+        if ((mask >> lane & 1) == 0) choices[mask] |= lane << (4 * count++);
+      }
+      choices[mask] |= count << kCountShift;
+    }
+    return choices;
+  }();
+
+  int64_t choice_;
+};
+
 template <class Key, class Id>
 int64_t select(const KeyRange& key_range, int64_t begin, int64_t end, void* out) {
   const D d;
@@ -37,17 +76,17 @@ int64_t select(const KeyRange& key_range, int64_t begin, int64_t end, void* out)
   int64_t count = 0;
   for (int64_t i = begin; i < end; i += kLanes<D>) {
     const auto id = load_wide(ids + i);
-    const auto left_out = hn::Or(hn::Or(hn::Lt(id, low), hn::Gt(id, last)), hn::Eq(id, padding));
+    const Keeper keep(hn::Or(hn::Or(hn::Lt(id, low), hn::Gt(id, last)), hn::Eq(id, padding)));
     const auto source = range.sources == nullptr ? positions : load_wide(range.sources + i);
     const auto key = hn::Or(hn::ShiftLeftSame(hn::Sub(id, low), range.source_bits), source);
-    const auto kept = hn::BitCast(Unsigned(), hn::CompressNot(key, left_out));
+    const auto kept = hn::BitCast(Unsigned(), keep(key));
     if constexpr (sizeof(Key) == 8) {
       hn::StoreU(kept, Unsigned(), keys + count);
     } else {
       const hn::Rebind<Key, D> narrow;
       hn::StoreU(hn::TruncateTo(narrow, kept), narrow, keys + count);
     }
-    count += kLanes<D> - static_cast<int64_t>(hn::CountTrue(d, left_out));
+    count += keep.count();
     positions = hn::Add(positions, hn::Set(d, kLanes<D>));
   }
   return count;
@@ -82,9 +121,10 @@ int64_t find_runs(const KeyRange& range, const void* sorted, int64_t begin, int6
     const auto term = hn::Or(hn::ShiftLeft<1>(hn::And(key, source_mask)),
                              hn::IfThenZeroElse(continues, hn::Set(d, 1)));
     store_bits(d, term, terms + i);
-    hn::StoreU(hn::CompressNot(hn::Add(id_of(key), low), continues), d, rows + count);
-    hn::StoreU(hn::CompressNot(positions, continues), d, starts + count);
-    count += kLanes<D> - static_cast<int64_t>(hn::CountTrue(d, continues));
+    const Keeper keep(continues);
+    hn::StoreU(keep(hn::Add(id_of(key), low)), d, rows + count);
+    hn::StoreU(keep(positions), d, starts + count);
+    count += keep.count();
     positions = hn::Add(positions, hn::Set(d, kLanes<D>));
   }
   return count;
@@ -109,9 +149,9 @@ int64_t list_nonzero(const uint8_t* counts, int64_t size, int64_t first, int64_t
   for (int64_t i = 0; i < size; i += kLanes<D>) {
     const auto narrow =
         hn::PromoteTo(hn::Rebind<int32_t, D>(), hn::LoadU(hn::Rebind<uint8_t, D>(), counts + i));
-    const auto zero = hn::Eq(hn::PromoteTo(d, narrow), hn::Zero(d));
-    hn::StoreU(hn::CompressNot(positions, zero), d, out + count);
-    count += kLanes<D> - static_cast<int64_t>(hn::CountTrue(d, zero));
+    const Keeper keep(hn::Eq(hn::PromoteTo(d, narrow), hn::Zero(d)));
+    hn::StoreU(keep(positions), d, out + count);
+    count += keep.count();
     positions = hn::Add(positions, hn::Set(d, kLanes<D>));
   }
   return count;
