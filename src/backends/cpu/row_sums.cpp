@@ -27,7 +27,8 @@ class MergedSummer final : public Summer {
     if (padded && contiguous_ && rows.stride == list_.sum_row_bytes()) return first;
     const int64_t together = contiguous_ ? end - begin : 1;
     for (int64_t i = 0; i < end - begin; i += together) {
-      widen_(buffer + i * list_.sum_row_bytes(), first + i * rows.stride, {},
+      const std::byte* from = first + i * rows.stride;
+      widen_(buffer + i * list_.sum_row_bytes(), {from, from + (end - begin) * rows.stride}, {},
              together * rows.width);
     }
     return buffer;

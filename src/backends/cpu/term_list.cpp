@@ -60,10 +60,10 @@ TermRows plain_rows(const Tensor& values) {
   const int64_t stride = values.strides()[0];
   const int64_t width = values.shape()[1];
   const int64_t row_bytes = width * size_of(values.dtype());
-  const int64_t reach = std::max<int64_t>(stride * (values.shape()[0] - 1), 0) + row_bytes;
+
   return {.data = values.data(),
           .stride = stride,
-          .end = values.size() == 0 ? nullptr : values.data() + reach,
+
           .sources = nullptr,
           .filters = nullptr,
           .width = width,
@@ -138,7 +138,7 @@ void TermList::add_sources(const RowTerms& part, int64_t first_id) {
   for (int64_t row = 0; row < part.values.shape()[0]; ++row) {
     const int64_t begin = offsets == nullptr ? row : offsets[row];
     const int64_t end = offsets == nullptr ? row + 1 : offsets[row + 1];
-    TermSource source{values.data + row * values.stride, values.end, 1};
+    TermSource source{values.data + row * values.stride, 1};
     if (!each_id) {
       fill_bag(source_of + begin, end - begin, static_cast<uint64_t>(first + row));
       source.scale = share_in_bag(part, begin, end);

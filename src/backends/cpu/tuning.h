@@ -24,7 +24,7 @@ inline Stores stores_for(int64_t touched_bytes) {
 /// How many rows ahead to prefetch, to keep the core's queue of misses full; 0 if the rows are in a
 /// near cache anyway.
 inline int64_t prefetch_distance(int64_t row_bytes, int64_t table_bytes) {
-  constexpr int64_t kNearCacheBytes = int64_t{1} << 20;
+  constexpr int64_t kNearCacheBytes = int64_t{256} << 10;
   constexpr int64_t kLinesInFlight = 128;
   if (table_bytes <= kNearCacheBytes || row_bytes == 0) return 0;
   return std::max<int64_t>(kLinesInFlight / ceil_div(row_bytes, kLineBytes), 2);

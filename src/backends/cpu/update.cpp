@@ -26,8 +26,7 @@ class Updater {
   enum Spare : uint8_t { kNoise = 3, kScaled, kSpares };
 
   explicit Updater(const RowUpdate& update)
-      : update_(update),
-        kernels_(update_kernels(update.table.dtype(), update.rule, update.table.shape()[1])) {
+      : update_(update), kernels_(update_kernels(update.table.dtype(), update.rule)) {
     arrays_.emplace_back(update.table);
     int64_t all_bytes = update.table.bytes();
     for (const Tensor& state : update.state) {
@@ -64,7 +63,7 @@ class Updater {
       kernels_.count_noise(update_, batch, noise);
       batch.noise = noise;
     }
-    if (kernels_.takes_rows_in_place && arrays_[0].has_contiguous_rows()) {
+    if (batch.width >= kernels_.least_width && arrays_[0].has_contiguous_rows()) {
       return kernels_.apply(update_, batch);
     }
 
@@ -76,7 +75,7 @@ class Updater {
     kernels_.apply(update_, {.table = spare(0),
                              .table_stride = 0,
                              .state = {spare(1), spare(2)},
-                             .width = batch.count * batch.width,
+                             .width = std::max(batch.count * batch.width, kernels_.least_width),
                              .rows = &only_row,
                              .count = 1,
                              .visible = 1,

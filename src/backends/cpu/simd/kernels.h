@@ -133,8 +133,7 @@ using TermRef = uint64_t;
 /// A row that is scaled before it is added.
 struct TermSource {
   const std::byte* row;
-  /// Where the memory that holds the row ends.
-  const std::byte* end;
+
   double scale;
 };
 
@@ -148,7 +147,6 @@ struct TermRows {
   /// The sources are the plain rows here, unless `sources` is set.
   const std::byte* data;
   int64_t stride;
-  const std::byte* end;
   const TermSource* sources;
   /// Null, or one for each source.
   const TermFilter* filters;
@@ -288,9 +286,9 @@ struct UpdateKernels {
   void (*normalise)(const RowUpdate& update, const UpdateBatch& batch, std::byte* scaled);
   /// Writes the counters for a batch.
   void (*count_noise)(const RowUpdate& update, const UpdateBatch& batch, uint32_t* noise);
-  /// Whether `apply` is efficient on rows of this width; if not, pack them into one long row.
-  bool takes_rows_in_place;
+  /// The least width that `apply` takes: one vector.
+  int64_t least_width;
 };
-UpdateKernels update_kernels(DType dtype, optim::Rule rule, int64_t width);
+UpdateKernels update_kernels(DType dtype, optim::Rule rule);
 
 }  // namespace rowkit::cpu

@@ -181,36 +181,9 @@ HWY_INLINE void store(D d, hn::Vec<D> v, void* to, Count... count) {
   store_bits(hn::Rebind<Stored<T>, D>(), narrow<T>(d, v), to, count...);
 }
 
-/// As `load`, but lanes past `count` may hold whatever follows in memory, up to `memory_end`.
-template <class T, class D, class... Count>
-HWY_INLINE hn::Vec<D> load_in_row(D d, const std::byte* from,
-                                  [[maybe_unused]] const std::byte* memory_end, Count... count) {
-  if constexpr (!kHasMasks && sizeof...(count) > 0) {
-    if (HWY_LIKELY(memory_end - from >= kLanes<D> * kBytes<T>)) return load<T>(d, from);
-  }
-  return load<T>(d, from, count...);
-}
-
 template <class D, int64_t kCount>
 using Vectors =
     hn::Vec<D>[kCount];  // NOLINT(modernize-avoid-c-arrays): std::array drops attributes
-
-/// How many vectors of sums a kernel keeps in registers.
-inline constexpr int64_t kMostVectors = 8;
-
-/// Calls `f<D, kVectors>()` with the fewest vectors that hold `width` lanes, up to kMostVectors.
-template <class Lane, int64_t kVectors = 1, class F>
-auto with_vectors(int64_t width, const F& f) {
-  using D = hn::ScalableTag<Lane>;
-  if constexpr (kVectors == 1) {
-    // A whole vector for each very short row would cross a cache line in every access.
-    if (width <= kLanes<hn::Full128<Lane>>) return f.template operator()<hn::Full128<Lane>, 1>();
-  }
-  if constexpr (kVectors < kMostVectors) {
-    if (width > kVectors * kLanes<D>) return with_vectors<Lane, kVectors + 1>(width, f);
-  }
-  return f.template operator()<D, kVectors>();
-}
 
 /// `v`, with zeros past `count` if that is given.
 template <class D, class... Count>
@@ -225,52 +198,6 @@ HWY_INLINE void for_each_vector(D /*d*/, int64_t begin, int64_t end, const Step&
   int64_t i = begin;
   for (; i + kLanes<D> <= end; i += kLanes<D>) step(i);
   if (i < end) step(i, end - i);
-}
-
-/// For prefetching. The product wraps, as a padding id may lie far outside the table.
-HWY_INLINE const std::byte* row_address(const std::byte* table, int64_t id, int64_t stride) {
-  const auto address = reinterpret_cast<uintptr_t>(table) +
-                       static_cast<uint64_t>(id) * static_cast<uint64_t>(stride);
-  return reinterpret_cast<const std::byte*>(address);  // NOLINT(performance-no-int-to-ptr)
-}
-
-// A loop over a row prefetches a later row as it goes: that keeps more misses in flight than a
-// burst.
-
-/// For the vector at `offset`. Asking twice for a line that is on its way is not free.
-HWY_INLINE void prefetch_at(const std::byte* row, int64_t offset) {
-  if (offset % kLineBytes == 0) __builtin_prefetch(row + offset);
-}
-
-/// For the one further line that a row takes if it is not aligned.
-HWY_INLINE void prefetch_end(const std::byte* row, int64_t bytes, const void* in_cache) {
-  const bool crosses =
-      (reinterpret_cast<intptr_t>(row) & (kLineBytes - 1)) + ((bytes - 1) & (kLineBytes - 1)) >=
-      kLineBytes;
-  const auto crossing = -static_cast<intptr_t>(crosses);
-  // Chosen with masks, as a branch on it would mispredict.
-  const auto address = (reinterpret_cast<intptr_t>(row + bytes - 1) & crossing) |
-                       (reinterpret_cast<intptr_t>(in_cache) & ~crossing);
-  __builtin_prefetch(reinterpret_cast<const void*>(address));  // NOLINT(performance-no-int-to-ptr)
-}
-
-/// A row of at most kVectors vectors of T.
-template <class T, class D, int64_t kVectors>
-HWY_INLINE void prefetch_short_row(const std::byte* row, int64_t bytes, const void* in_cache) {
-#pragma GCC unroll 8
-  for (int64_t k = 0; k < kVectors; ++k) prefetch_at(row, k * kLanes<D> * kBytes<T>);
-  prefetch_end(row, bytes, in_cache);
-}
-
-/// Calls `visit(i, prefetches)` for each i in [begin, end). `prefetches` is a constant that says
-/// whether item i + distance is below `visible`; never, for a distance of 0.
-template <class Visit>
-HWY_INLINE void for_each_ahead(int64_t begin, int64_t end, int64_t visible, int64_t distance,
-                               const Visit& visit) {
-  const int64_t prefetching = distance == 0 ? 0 : HWY_MIN(end, visible - distance);
-  int64_t i = begin;
-  for (; i < prefetching; ++i) visit(i, std::true_type{});
-  for (; i < end; ++i) visit(i, std::false_type{});
 }
 
 }  // namespace rowkit::cpu::HWY_NAMESPACE

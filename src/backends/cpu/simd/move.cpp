@@ -4,6 +4,7 @@
 #include <hwy/foreach_target.h>
 
 #include "backends/cpu/simd/produce-inl.h"
+#include "backends/cpu/simd/rows-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace rowkit::cpu::HWY_NAMESPACE {

@@ -3,18 +3,23 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/simd/pool.cpp"
 #include <hwy/foreach_target.h>
 
-#include "backends/cpu/simd/lanes-inl.h"
+#include "backends/cpu/simd/rows-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace rowkit::cpu::HWY_NAMESPACE {
 namespace {
 
 /// Calls `visit(row, position)` for each id of a bag but padding, and returns how many that was.
-/// Calls `prefetch(row)` for the rows ahead, in later bags too.
+/// Calls `prefetch(row)` for the rows ahead, in later bags too. An Id of void is looked up as it
+/// runs.
 template <class Id, class Prefetch, class Visit>
 HWY_INLINE int64_t visit_rows(const PoolBatch& batch, int64_t bag, const Prefetch& prefetch,
                               const Visit& visit) {
-  const auto* ids = static_cast<const Id*>(batch.ids);
+  const auto id_at = [&](int64_t i) ROWKIT_LAMBDA -> int64_t {
+    const bool wide = std::is_void_v<Id> ? batch.ids_are_int64 : std::is_same_v<Id, int64_t>;
+    return wide ? static_cast<const int64_t*>(batch.ids)[i]
+                : static_cast<const int32_t*>(batch.ids)[i];
+  };
   const TermRows& table = batch.table;
   const int64_t begin = batch.offsets[bag];
   const int64_t end = batch.offsets[bag + 1];
@@ -22,11 +27,11 @@ HWY_INLINE int64_t visit_rows(const PoolBatch& batch, int64_t bag, const Prefetc
   for_each_ahead(begin, end, batch.id_count, table.distance,
                  [&](int64_t i, auto prefetches) ROWKIT_LAMBDA {
                    if constexpr (prefetches)
-                     prefetch(row_address(table.data, ids[i + table.distance], table.stride));
-                   if (HWY_UNLIKELY(ids[i] == batch.padding)) {
+                     prefetch(row_address(table.data, id_at(i + table.distance), table.stride));
+                   if (HWY_UNLIKELY(id_at(i) == batch.padding)) {
                      --count;
                    } else {
-                     visit(table.data + ids[i] * table.stride, i);
+                     visit(table.data + id_at(i) * table.stride, i);
                    }
                  });
   return count;
@@ -40,56 +45,40 @@ HWY_INLINE hn::Vec<D> finished(D d, hn::Vec<D> sum, PoolMode mode, int64_t count
   return hn::Div(sum, mode == PoolMode::mean ? size : hn::Sqrt(size));
 }
 
-/// For a width of up to kVectors vectors.
-template <class T, class Id, class D, int64_t kVectors>
+template <class T, class Row, class Id, bool kWeighted>
 void sum_columns(const PoolBatch& bags) {
   using Sum = Computed<T>;
+  using D = typename Row::D;
   const D d;
   const PoolBatch batch = bags;
-  const int64_t last_lanes = batch.table.width - (kVectors - 1) * kLanes<D>;
-  // Multiplying by 1 is exact, and hides behind the loads.
-  static constexpr Sum kOne = 1;
-  const Sum* weights =
-      batch.weights != nullptr ? reinterpret_cast<const Sum*>(batch.weights) : &kOne;
-  const int64_t weight_mask = batch.weights != nullptr ? -1 : 0;
-
-  const auto prefetch = [&](const std::byte* row) ROWKIT_LAMBDA {
-    prefetch_short_row<T, D, kVectors>(row, batch.table.width * kBytes<T>, weights);
-  };
+  const int64_t width = batch.table.width;
+  const auto prefetch = [&](const std::byte* row)
+                            ROWKIT_LAMBDA { prefetch_short_row<T, Row>(row, width, &bags); };
 
   for (int64_t bag = 0; bag < batch.count; ++bag) {
     // -0 is the one value whose addition changes nothing, so a bag of one id gives that row's bits.
-    Vectors<D, kVectors> sums;
-    for (auto& sum : sums) sum = hn::Set(d, Sum{-0.0});
-    const int64_t count =
-        visit_rows<Id>(batch, bag, prefetch, [&](const std::byte* row, int64_t i) ROWKIT_LAMBDA {
-          const auto weight = hn::Set(d, weights[i & weight_mask]);
-#pragma GCC unroll 8
-          for (int64_t k = 0; k < kVectors; ++k) {
-            const std::byte* from = row + k * kLanes<D> * kBytes<T>;
-            const auto v = k + 1 < kVectors ? load<T>(d, from)
-                                            : load_in_row<T>(d, from, batch.table.end, last_lanes);
-            sums[k] = hn::MulAdd(v, weight, sums[k]);
-          }
-        });
+    Vectors<D, Row::kVectors> sums;
+    Row::each(width, [&](int64_t k, int64_t) ROWKIT_LAMBDA { sums[k] = hn::Set(d, Sum{-0.0}); });
+    const auto add = [&](const std::byte* row, int64_t i) ROWKIT_LAMBDA {
+      Row::each(width, [&](int64_t k, int64_t column) ROWKIT_LAMBDA {
+        const auto v = load<T>(d, row + column * kBytes<T>);
+        sums[k] =
+            kWeighted
+                ? hn::MulAdd(v, hn::Set(d, reinterpret_cast<const Sum*>(batch.weights)[i]), sums[k])
+                : hn::Add(sums[k], v);
+      });
+    };
+    const int64_t count = visit_rows<Id>(batch, bag, prefetch, add);
 
     std::byte* out = batch.out + bag * batch.out_stride;
-    if (batch.counts != nullptr) batch.counts[bag] = count;
-#pragma GCC unroll 8
-    for (int64_t k = 0; k < kVectors; ++k) {
-      const auto write = [&](auto... lanes) ROWKIT_LAMBDA {
-        if (HWY_UNLIKELY(batch.counts != nullptr)) {
-          store_bits(d, sums[k], out + k * kLanes<D> * kBytes<Sum>, lanes...);
-        } else {
-          store<T>(d, finished(d, sums[k], batch.mode, count), out + k * kLanes<D> * kBytes<T>,
-                   lanes...);
-        }
-      };
-      if (k + 1 < kVectors || last_lanes == kLanes<D>) {
-        write();
-      } else {
-        write(last_lanes);
-      }
+    if (HWY_UNLIKELY(batch.counts != nullptr)) {
+      batch.counts[bag] = count;
+      Row::each(width, [&](int64_t k, int64_t column)
+                           ROWKIT_LAMBDA { store_bits(d, sums[k], out + column * kBytes<Sum>); });
+    } else {
+      Row::each(width, [&](int64_t k, int64_t column) ROWKIT_LAMBDA {
+        store<T>(d, finished(d, sums[k], batch.mode, count), out + column * kBytes<T>);
+      });
     }
   }
 }
@@ -105,21 +94,23 @@ void sum_bags(const PoolBatch& batch) {
     strip.table.data = batch.table.data + column * kBytes<T>;
     strip.table.width = HWY_MIN(batch.table.width - column, kStrip);
     strip.out = batch.out + column * (batch.counts != nullptr ? kBytes<Sum> : kBytes<T>);
-    with_vectors<Sum>(strip.table.width, [&]<class D, int64_t kVectors>() -> Kernel {
-      return batch.ids_are_int64 ? sum_columns<T, int64_t, D, kVectors>
-                                 : sum_columns<T, int32_t, D, kVectors>;
+    with_short_row<Sum>(strip.table.width, [&]<class Row>(Row) -> Kernel {
+      if (batch.weights != nullptr) return sum_columns<T, Row, void, true>;
+      return batch.ids_are_int64 ? sum_columns<T, Row, int64_t, false>
+                                 : sum_columns<T, Row, int32_t, false>;
     })(strip);
   }
 }
 
-template <class T, class Id>
+template <class T, class D>
 void max_bags_of(const PoolBatch& bags) {
   using Sum = Computed<T>;
   using Place = hwy::MakeSigned<Sum>;
-  const hn::ScalableTag<Sum> d;
-  const hn::ScalableTag<Place> di;
+  const D d;
+  const hn::RebindToSigned<D> di;
   const PoolBatch batch = bags;
   const int64_t width = batch.table.width;
+  const RowReader<T, D> reader(width);
   auto* best = reinterpret_cast<Sum*>(batch.scratch);
   auto* places = reinterpret_cast<Place*>(batch.scratch + width * kBytes<Sum> + kPadBytes);
 
@@ -131,10 +122,9 @@ void max_bags_of(const PoolBatch& bags) {
 
   for (int64_t bag = 0; bag < batch.count; ++bag) {
     bool empty = true;
-    visit_rows<Id>(batch, bag, prefetch, [&](const std::byte* row, int64_t i) ROWKIT_LAMBDA {
+    visit_rows<void>(batch, bag, prefetch, [&](const std::byte* row, int64_t i) ROWKIT_LAMBDA {
       const auto place = hn::Set(di, static_cast<Place>(i - batch.offsets[bag]));
-      for_each_vector(d, 0, width, [&](int64_t column, auto... lanes) ROWKIT_LAMBDA {
-        auto v = load_in_row<T>(d, row + column * kBytes<T>, batch.table.end, lanes...);
+      reader.each(row, [&](int64_t column, hn::Vec<D> v) ROWKIT_LAMBDA {
         auto winner = place;
         if (!empty) {
           const auto held = hn::LoadU(d, best + column);
@@ -159,7 +149,8 @@ void max_bags_of(const PoolBatch& bags) {
 
 template <class T>
 void max_bags(const PoolBatch& batch) {
-  (batch.ids_are_int64 ? max_bags_of<T, int64_t> : max_bags_of<T, int32_t>)(batch);
+  with_row_vector<Computed<T>>(batch.table.width,
+                               []<class D>(D) { return &max_bags_of<T, D>; })(batch);
 }
 
 template <class T>

@@ -15,9 +15,9 @@ HWY_INLINE void with_term(Run x, Run y, int64_t count, const Use& use) {
   using D = hn::ScalableTag<Computed<T>>;
   const auto read = [count](Run run, int64_t i, auto... lanes) ROWKIT_LAMBDA {
     __builtin_prefetch(run.next + i * kBytes<T>);
-    const auto v =
-        load_in_row<T>(D(), run.data + i * kBytes<T>, run.data + count * kBytes<T>, lanes...);
-    return kHasMasks ? v : first_lanes(D(), v, lanes...);
+    const std::byte* from = run.data + i * kBytes<T>;
+    if (kHasMasks || i + kLanes<D> > count) return load<T>(D(), from, lanes...);
+    return first_lanes(D(), load<T>(D(), from), lanes...);
   };
   if (y.data == nullptr) return use([=](auto... at) ROWKIT_LAMBDA { return read(x, at...); });
   use([=](auto... at) ROWKIT_LAMBDA { return hn::Mul(read(x, at...), read(y, at...)); });

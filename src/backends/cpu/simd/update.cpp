@@ -4,6 +4,7 @@
 #include <hwy/foreach_target.h>
 
 #include "backends/cpu/simd/row_totals-inl.h"
+#include "backends/cpu/simd/rows-inl.h"
 #include "core/hash.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -52,57 +53,84 @@ HWY_INLINE auto narrow_stochastically(D d, hn::Vec<D> v, hn::Vec<hn::RebindToUns
   }
 }
 
+/// The new values for one vector of a row.
+template <class T>
+struct Step {
+  using D = hn::ScalableTag<Computed<T>>;
+  hn::Vec<hn::Rebind<Stored<T>, D>> weight;
+  hn::Vec<D> first;
+  hn::Vec<D> second;
+};
+
 template <class T, Rule kRule>
 void apply(const RowUpdate& update, const UpdateBatch& rows) {
   using Sum = Computed<T>;
+  using D = typename Step<T>::D;
   constexpr bool kHasFirst = kRule != Rule::sgd;
   constexpr bool kHasSecond = kRule == Rule::adam;
-  const hn::ScalableTag<Sum> d;
+  const D d;
   const auto c = coefficients(d, update);
   const UpdateBatch batch = rows;
   const int64_t state_stride = batch.width * kBytes<Sum>;
   const auto* grads = reinterpret_cast<const Sum*>(batch.sums);
 
-  for_each_ahead(
-      0, batch.count, batch.visible, batch.distance, [&](int64_t r, auto prefetches) ROWKIT_LAMBDA {
-        const int64_t row = batch.rows[r];
-        const int64_t ahead = batch.rows[prefetches ? r + batch.distance : r];
-        const auto for_each_array = [&](const auto& prefetch) ROWKIT_LAMBDA {
-          if constexpr (!prefetches) return;
-          prefetch(batch.table + ahead * batch.table_stride, kBytes<T>);
-          if constexpr (kHasFirst) prefetch(batch.state[0] + ahead * state_stride, kBytes<Sum>);
-          if constexpr (kHasSecond) prefetch(batch.state[1] + ahead * state_stride, kBytes<Sum>);
-        };
-        for_each_array([&](const std::byte* next, int64_t size) ROWKIT_LAMBDA {
-          prefetch_end(next, batch.width * size, batch.rows + r);
-        });
-        for_each_vector(d, 0, batch.width, [&](int64_t i, auto... lanes) ROWKIT_LAMBDA {
-          for_each_array([&](const std::byte* next, int64_t size)
-                             ROWKIT_LAMBDA { prefetch_at(next, i * size); });
+  const auto update_row = [&](int64_t r, auto prefetches) ROWKIT_LAMBDA {
+    std::byte* weights = batch.table + batch.rows[r] * batch.table_stride;
+    const int64_t in_state = batch.rows[r] * state_stride;
+    const int64_t ahead = batch.rows[prefetches ? r + batch.distance : r];
+    const auto for_each_ahead_row = [&](const auto& prefetch) ROWKIT_LAMBDA {
+      if constexpr (!prefetches) return;
+      prefetch(batch.table + ahead * batch.table_stride, kBytes<T>);
+      if constexpr (kHasFirst) prefetch(batch.state[0] + ahead * state_stride, kBytes<Sum>);
+      if constexpr (kHasSecond) prefetch(batch.state[1] + ahead * state_stride, kBytes<Sum>);
+    };
+    const auto prefetch_column = [&](int64_t i) ROWKIT_LAMBDA {
+      for_each_ahead_row([&](const std::byte* row, int64_t size)
+                             ROWKIT_LAMBDA { prefetch_at(row, i * size); });
+      // Merged gradients are read where they lie, which may be out of cache.
+      if constexpr (prefetches && !kIs16Bit<T>)
+        prefetch_at(batch.sums + (r + batch.distance) * state_stride, i * kBytes<Sum>);
+    };
+    const auto compute = [&](int64_t i) ROWKIT_LAMBDA {
+      Step<T> step{.weight = {}, .first = hn::Zero(d), .second = hn::Zero(d)};
+      if constexpr (kHasFirst)
+        step.first = load_bits(d, batch.state[0] + in_state + i * kBytes<Sum>);
+      if constexpr (kHasSecond)
+        step.second = load_bits(d, batch.state[1] + in_state + i * kBytes<Sum>);
+      const int64_t in_batch = r * batch.width + i;
+      const auto weight = updated<kRule>(c, load<T>(d, weights + i * kBytes<T>),
+                                         load_bits(d, grads + in_batch), step.first, step.second);
+      if constexpr (kIs16Bit<T>) {
+        step.weight = narrow_stochastically<T>(
+            d, weight, load_bits(hn::ScalableTag<uint32_t>(), batch.noise + in_batch));
+      } else {
+        step.weight = weight;
+      }
+      return step;
+    };
+    const auto write = [&](int64_t i, const Step<T>& step) ROWKIT_LAMBDA {
+      store_bits(hn::Rebind<Stored<T>, D>(), step.weight, weights + i * kBytes<T>);
+      if constexpr (kHasFirst)
+        store_bits(d, step.first, batch.state[0] + in_state + i * kBytes<Sum>);
+      if constexpr (kHasSecond)
+        store_bits(d, step.second, batch.state[1] + in_state + i * kBytes<Sum>);
+    };
 
-          std::byte* weights = batch.table + row * batch.table_stride + i * kBytes<T>;
-          const int64_t in_state = row * state_stride + i * kBytes<Sum>;
-          const int64_t in_batch = r * batch.width + i;
-          auto first = hn::Zero(d);
-          auto second = hn::Zero(d);
-          if constexpr (kHasFirst) first = load_bits(d, batch.state[0] + in_state, lanes...);
-          if constexpr (kHasSecond) second = load_bits(d, batch.state[1] + in_state, lanes...);
-          // They may be a merged gradient that is still in memory.
-          if constexpr (prefetches)
-            __builtin_prefetch(grads + in_batch + batch.distance * batch.width);
-          const auto grad = load_bits(d, grads + in_batch);
-          const auto weight = updated<kRule>(c, load<T>(d, weights, lanes...), grad, first, second);
-          if constexpr (kHasFirst) store_bits(d, first, batch.state[0] + in_state, lanes...);
-          if constexpr (kHasSecond) store_bits(d, second, batch.state[1] + in_state, lanes...);
-          if constexpr (kIs16Bit<T>) {
-            const auto counter = load_bits(hn::ScalableTag<uint32_t>(), batch.noise + in_batch);
-            store_bits(hn::Rebind<uint16_t, decltype(d)>(),
-                       narrow_stochastically<T>(d, weight, counter), weights, lanes...);
-          } else {
-            store_bits(d, weight, weights, lanes...);
-          }
-        });
-      });
+    // The last vector may overlap the one before, so it is computed first, from the old values.
+    const int64_t last = batch.width - kLanes<D>;
+    const Step<T> last_step = compute(last);
+    int64_t i = 0;
+    for (; i < last; i += kLanes<D>) {
+      prefetch_column(i);
+      write(i, compute(i));
+    }
+    prefetch_column(i);
+    for_each_ahead_row([&](const std::byte* row, int64_t size) ROWKIT_LAMBDA {
+      prefetch_end(row, batch.width * size, batch.rows + r);
+    });
+    write(last, last_step);
+  };
+  for_each_ahead(0, batch.count, batch.visible, batch.distance, update_row);
 }
 
 template <class Sum>
@@ -156,14 +184,12 @@ void count_noise(const RowUpdate& update, const UpdateBatch& rows, uint32_t* noi
 
 }  // namespace
 
-UpdateKernels update_kernels(DType dtype, Rule rule, int64_t width) {
+UpdateKernels update_kernels(DType dtype, Rule rule) {
   return with_float_type(dtype, [&]<class T>(T) {
-    UpdateKernels kernels{apply<T, Rule::sgd>, normalise<Computed<T>>, count_noise, false};
+    UpdateKernels kernels{apply<T, Rule::sgd>, normalise<Computed<T>>, count_noise,
+                          kLanes<typename Step<T>::D>};
     if (rule == Rule::adagrad) kernels.apply = apply<T, Rule::adagrad>;
     if (rule == Rule::adam) kernels.apply = apply<T, Rule::adam>;
-    constexpr int64_t kVector = kLanes<hn::ScalableTag<Computed<T>>>;
-    kernels.takes_rows_in_place =
-        width % kVector == 0 || width >= (kHasMasks ? kVector / 2 : 32 * kVector);
     return kernels;
   });
 }
@@ -176,8 +202,8 @@ namespace rowkit::cpu {
 
 HWY_EXPORT(update_kernels);
 
-UpdateKernels update_kernels(DType dtype, optim::Rule rule, int64_t width) {
-  return HWY_DYNAMIC_DISPATCH(update_kernels)(dtype, rule, width);
+UpdateKernels update_kernels(DType dtype, optim::Rule rule) {
+  return HWY_DYNAMIC_DISPATCH(update_kernels)(dtype, rule);
 }
 
 }  // namespace rowkit::cpu
