@@ -1,0 +1,166 @@
+"""Differentiable `add`, `mul` and `tile`."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias, cast
+
+import torch
+from torch import Tensor
+from torch.autograd import Function
+
+from rowkit import _core
+from rowkit.torch._backend import PLAIN_TYPES, has_backend, is_intercepted
+
+_Operand: TypeAlias = Tensor | float
+
+
+def add(x: _Operand, y: _Operand, *, axis: int | None = None) -> Tensor:
+    """`x + y`. With `axis`, the operand of lower rank lines up from that dimension of the other."""
+    return _binary("add", _Add, x, y, axis)
+
+
+def mul(x: _Operand, y: _Operand, *, axis: int | None = None) -> Tensor:
+    """`x * y`, with `axis` as in `add`."""
+    return _binary("mul", _Mul, x, y, axis)
+
+
+def tile(x: Tensor, times: int | Sequence[int] | Tensor) -> Tensor:
+    """Repeats `x` along each dimension, as `torch.tile` does."""
+    if isinstance(times, Tensor):
+        times = times.tolist()
+    counts = tuple(times) if isinstance(times, Sequence) else (times,)
+    if not _serves([x]):
+        return torch.tile(x, counts)
+    out: Tensor = _Tile.apply(x, counts) if _needs_grad([x]) else _core.tile(x, counts)
+    return out
+
+
+def _serves(tensors: Sequence[Tensor]) -> bool:
+    # A compiler can fuse PyTorch's elementwise operators with their neighbours, but not ours.
+    if torch.compiler.is_compiling() or is_intercepted():
+        return False
+    return all(type(each) in PLAIN_TYPES and has_backend(each) for each in tensors)
+
+
+def _needs_grad(tensors: Sequence[Tensor]) -> bool:
+    return torch.is_grad_enabled() and (tensors[0].requires_grad or tensors[-1].requires_grad)
+
+
+def _binary(name: str, node: type[Function], x: Any, y: Any, axis: int | None) -> Tensor:
+    tensors = [each for each in (x, y) if isinstance(each, Tensor)]
+    if not tensors:
+        raise TypeError(f"{name}: neither x nor y is a tensor, expected at least one")
+    if not _serves(tensors):
+        x, y = _aligned(name, x, y, axis)
+        return cast(Tensor, x + y if node is _Add else x * y)
+    if tensors[0].dtype != tensors[-1].dtype and torch.is_autocast_enabled(x.device.type):
+        common = torch.result_type(x, y)
+        x, y = x.to(common), y.to(common)
+    if _needs_grad(tensors):
+        return cast(Tensor, node.apply(x, y, axis))
+    return cast(Tensor, getattr(_core, name)(x, y, axis=axis))
+
+
+def _shape_of(operand: _Operand) -> tuple[int, ...]:
+    return tuple(operand.shape) if isinstance(operand, Tensor) else ()
+
+
+def _aligned_shapes(
+    name: str, x: tuple[int, ...], y: tuple[int, ...], axis: int | None
+) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """Shapes that PyTorch broadcasts the way `axis` asks, for where its operators stand in."""
+    if axis is None or axis == -1 or x == y:
+        return x, y
+    if len(x) < len(y):
+        y, x = _aligned_shapes(name, y, x, axis)
+        return x, y
+    placed = (1,) * axis + y + (1,) * (len(x) - len(y) - axis)
+    if not 0 <= axis <= len(x) or any(size != 1 for size in placed[len(x) :]):
+        raise ValueError(f"{name}: axis is {axis}, where shape {y} does not fit into {x}")
+    return x, placed[: len(x)]
+
+
+def _aligned(name: str, x: Any, y: Any, axis: int | None) -> tuple[Any, Any]:
+    x_shape, y_shape = _aligned_shapes(name, _shape_of(x), _shape_of(y), axis)
+    return (
+        x.reshape(x_shape) if isinstance(x, Tensor) else x,
+        y.reshape(y_shape) if isinstance(y, Tensor) else y,
+    )
+
+
+def _sum_to_operand(ctx: Any, which: int, terms: Tensor) -> Tensor:
+    """With PyTorch's operators, so that a second derivative can follow."""
+    stretched = _aligned_shapes("backward", ctx.shapes[0], ctx.shapes[1], ctx.axis)[which]
+    return terms.sum_to_size(stretched).reshape(ctx.shapes[which])
+
+
+class _Add(Function):
+    @staticmethod
+    def forward(ctx: Any, x: _Operand, y: _Operand, axis: int | None) -> Any:
+        ctx.shapes, ctx.axis = (_shape_of(x), _shape_of(y)), axis
+        return _core.add(x, y, axis=axis)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        need = ctx.needs_input_grad[:2]
+        if torch.is_grad_enabled():
+            return *(_sum_to_operand(ctx, i, grad) if need[i] else None for i in (0, 1)), None
+        return *_core.add_grad(grad, *ctx.shapes, axis=ctx.axis, need=need), None
+
+
+class _Mul(Function):
+    @staticmethod
+    def forward(ctx: Any, x: _Operand, y: _Operand, axis: int | None) -> Any:
+        ctx.shapes, ctx.axis = (_shape_of(x), _shape_of(y)), axis
+        ctx.numbers = [None if isinstance(each, Tensor) else each for each in (x, y)]
+        # An operand's values serve only the other's gradient.
+        need_x, need_y, _ = ctx.needs_input_grad
+        ctx.save_for_backward(
+            x if need_y and isinstance(x, Tensor) else None,
+            y if need_x and isinstance(y, Tensor) else None,
+        )
+        return _core.mul(x, y, axis=axis)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        need = ctx.needs_input_grad[:2]
+        x, y = (
+            _operand(grad, *parts)
+            for parts in zip(ctx.saved_tensors, ctx.numbers, ctx.shapes, strict=True)
+        )
+        if not torch.is_grad_enabled():
+            return *_core.mul_grad(grad, x, y, axis=ctx.axis, need=need), None
+        x, y = _aligned("mul", x, y, ctx.axis)
+        dx = _sum_to_operand(ctx, 0, grad * y) if need[0] else None
+        dy = _sum_to_operand(ctx, 1, grad * x) if need[1] else None
+        return dx, dy, None
+
+
+def _operand(
+    grad: Tensor, saved: Tensor | None, number: float | None, shape: tuple[int, ...]
+) -> Any:
+    """An operand of `mul`, or a stand-in of its shape if its values were not needed."""
+    if saved is not None:
+        return saved
+    return grad.new_zeros(()).expand(shape) if number is None else number
+
+
+class _Tile(Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, times: tuple[int, ...]) -> Any:
+        ctx.shape, ctx.times = x.shape, times
+        return _core.tile(x, times)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        return _TileGrad.apply(grad, ctx.shape, ctx.times), None
+
+
+class _TileGrad(Function):
+    @staticmethod
+    def forward(ctx: Any, grad: Tensor, shape: torch.Size, times: tuple[int, ...]) -> Any:
+        ctx.times = times
+        return _core.tile_grad(grad, shape, times)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        return _Tile.apply(grad, ctx.times), None, None
