@@ -1,7 +1,7 @@
 """What a suite is made of, and what measuring it gives."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from bench.ceilings import copy_bandwidth
 from bench.contest import Contest, median_seconds, rivals
@@ -17,12 +17,13 @@ class Settings:
 
 @dataclass(frozen=True)
 class Goal:
-    """A speed-up over the peers that a set of cases should reach, as a geometric mean."""
+    """A speed-up over the peers that a set of cases should reach."""
 
     work: str
-    speedup: float
-    # Every case must reach it, and not only their mean.
-    each: bool = False
+    # For their geometric mean.
+    mean: float | None = None
+    # For every one of them, in place of the floor that all other cases share.
+    each: float | None = None
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,37 @@ class Footprint:
         return cells
 
 
-Result = Timing | Footprint
+@dataclass(frozen=True)
+class Peak:
+    """The bytes beyond tables and state that training needs, in rowkit and in PyTorch."""
+
+    case: str
+    mode: str
+    ours: int
+    peer: int
+
+    def cells(self) -> dict[str, str]:
+        extras = {"rowkit": format_bytes(self.ours), "torch": format_bytes(self.peer)}
+        return {"case": self.case, "mode": self.mode, **extras}
+
+
+Result = Timing | Footprint | Peak
+
+
+@dataclass(frozen=True)
+class Run:
+    """Where some suites ran, their results, and a line for each case that went wrong."""
+
+    machine: dict[str, str]
+    results: dict[str, list[Result]] = field(default_factory=dict)
+    failures: list[str] = field(default_factory=list)
+
+    def add(self, other: "Run") -> None:
+        """Where both describe the same part of the machine, this one's description stays."""
+        for part, description in other.machine.items():
+            self.machine.setdefault(part, description)
+        self.results.update(other.results)
+        self.failures.extend(other.failures)
 
 
 @dataclass(frozen=True)
@@ -85,7 +116,11 @@ class Case:
     measure: Callable[[Settings], Sequence[Result]]
 
 
-def timed(name: str, build: Callable[[Settings], Contest], goal: Goal | None = None) -> Case:
+def timed(
+    name: str, build: Callable[[Settings], Contest], goal: Goal | Mapping[str, Goal] | None = None
+) -> Case:
+    """`goal` is the same for all of rowkit's modes, or has an entry for each."""
+
     def measure(settings: Settings) -> list[Timing]:
         contest = build(settings)
         seconds = median_seconds(contest, settings.budget)
@@ -99,7 +134,7 @@ def timed(name: str, build: Callable[[Settings], Contest], goal: Goal | None = N
                 Timing(
                     case=name,
                     mode=ours.mode,
-                    goal=goal,
+                    goal=goal[ours.mode] if isinstance(goal, Mapping) else goal,
                     size=contest.size,
                     seconds=seconds[ours],
                     peer=str(peer),

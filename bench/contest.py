@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from bench.data import Array, as_torch
+from bench.data import as_torch
 
 # The mode in which a contestant returns a newly allocated result. Others are free text.
 FRESH = "fresh"
@@ -60,7 +60,7 @@ class Contest:
     size: int
     # Bytes that any implementation must read and write.
     traffic: int
-    draw: Callable[[np.random.Generator], Array | None] = lambda _: None
+    draw: Callable[[np.random.Generator], Any] = lambda _: None
     # For work that runs out of cache.
     ceiling: Ceiling | None = None
 
@@ -110,7 +110,7 @@ def median_seconds(contest: Contest, budget: float) -> dict[Contestant, float]:
     return {c: statistics.median(times) for c, times in samples.items()}
 
 
-def time_calls(run: Callable[[Any], Any], batches: Sequence[Array | None]) -> float:
+def time_calls(run: Callable[[Any], Any], batches: Sequence[Any]) -> float:
     """The mean time of a call, which includes freeing its result."""
     start = time.perf_counter()
     for batch in batches:
@@ -129,7 +129,7 @@ def is_hopeless(
     return min(times) > best * (HOPELESS if len(times) > 1 else 2 * HOPELESS)
 
 
-def check_agreement(contest: Contest, batch: Array | None) -> None:
+def check_agreement(contest: Contest, batch: Any) -> None:
     """Makes each contestant's first call, which also compiles it and touches its memory."""
     first, *others = *contest.ours, *contest.peers
     if not any(peer.checked for peer in contest.peers):

@@ -64,6 +64,11 @@ def random(shape: Sequence[int], dtype: np.dtype, seed: int = 0, low: float = -1
     return array
 
 
+def positive_gradient(shape: Sequence[int], dtype: np.dtype) -> Array:
+    """A first adaptive step is the sign of a row's sum, which must not hang on rounding."""
+    return random(shape, dtype, seed=1, low=0.25)
+
+
 @dataclass(frozen=True)
 class Rows:
     """A table's shape and the batch of ids that a case takes from it."""

@@ -7,7 +7,7 @@ import numpy as np
 import rowkit as rk
 import torch
 
-from bench.data import Array, Rows, random
+from bench.data import Array, Rows, positive_gradient, random
 
 # Large, so that a missing update shows even in a bfloat16 table.
 LEARNING_RATE = 0.125
@@ -32,8 +32,7 @@ def new_table(rows: Rows) -> Array:
 
 
 def new_gradient(rows: Rows) -> Array:
-    # Positive: a first adaptive step is the sign of a row's sum, which must not hang on rounding.
-    return random((rows.count, rows.width), rows.dtype, seed=1, low=0.25)
+    return positive_gradient((rows.count, rows.width), rows.dtype)
 
 
 def rowkit_step(

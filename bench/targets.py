@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from bench.case import Footprint, Goal, Result, Timing
+from bench.case import Footprint, Goal, Peak, Result, Timing
 from bench.data import KB, MB, format_bytes
 
 FORWARD = Goal("Forward lookup, add, mul and tile", 2)
@@ -50,11 +50,14 @@ def verdicts(results: Sequence[Result]) -> Iterator[Verdict]:
             speedups[result.goal][result.mode].append(result.speedup)
     for goal, modes in speedups.items():
         for mode, figures in modes.items():
-            judge = each_reaches if goal.each else mean_reaches
-            yield judge(f"{goal.work} ({mode})", figures, goal.speedup)
+            work = f"{goal.work} ({mode})"
+            if goal.mean:
+                yield mean_reaches(work, figures, goal.mean)
+            if goal.each:
+                yield each_reaches(work, figures, goal.each)
 
-    if large := by_speedup(results):
-        work = f"Any case above {format_bytes(JUDGED_ABOVE)}, against its peer"
+    if large := [t for t in by_speedup(results) if not (t.goal and t.goal.each)]:
+        work = f"Any other case above {format_bytes(JUDGED_ABOVE)}, against its peer"
         yield each_reaches(work, [timing.speedup for timing in large], MIN_SPEEDUP)
     if far := by_ceiling_share(results):
         work = "Any case out of cache, against a copy or a bare gather"
@@ -62,6 +65,8 @@ def verdicts(results: Sequence[Result]) -> Iterator[Verdict]:
         yield each_reaches(work, shares, MIN_CEILING_SHARE, "{:.0%}")
     if footprints := [r for r in results if isinstance(r, Footprint)]:
         yield memory_verdict(footprints)
+    if peaks := [r for r in results if isinstance(r, Peak)]:
+        yield peak_verdict(peaks)
 
 
 def mean_reaches(work: str, figures: Sequence[float], floor: float) -> Verdict:
@@ -85,3 +90,11 @@ def memory_verdict(footprints: Sequence[Footprint]) -> Verdict:
     measured = f"{format_bytes(short)}; {format_bytes(tall)} with {taller} times the rows"
     met = tall - short <= MEMORY_NOISE
     return Verdict("Extra memory in a sparse step", "independent of the table", measured, met)
+
+
+def peak_verdict(peaks: Sequence[Peak]) -> Verdict:
+    worst = max(peaks, key=lambda peak: peak.ours / max(1, peak.peer))
+    above = sum(peak.ours > peak.peer for peak in peaks)
+    figures = f"{format_bytes(worst.ours)} to its {format_bytes(worst.peer)}"
+    measured = f"worst {figures}; {above} of {len(peaks)} above"
+    return Verdict("Peak memory beyond tables and state", "each PyTorch's", measured, above == 0)

@@ -11,7 +11,7 @@ from bench.case import Case, Goal, Settings, timed
 from bench.contest import FRESH, OUT, Contest, Contestant
 from bench.data import F32, random
 
-GOAL = Goal("A call on 8x16 NumPy values, against NumPy", 0.5, each=True)
+GOAL = Goal("A call on 8x16 NumPy values, against NumPy", each=0.5)
 
 # rowkit's call and NumPy's, for each mode.
 Calls = dict[str, tuple[Callable[[None], Any], Callable[[None], Any]]]
