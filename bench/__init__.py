@@ -1,1 +1,5 @@
-"""Times rowkit beside PyTorch eager, torch.compile and NumPy. See `python -m bench --help`."""
+"""Times rowkit beside PyTorch, torch.compile, NumPy and FBGEMM. See `python -m bench --help`."""
+
+from bench import cpuinfo
+
+cpuinfo.share_with_fbgemm()

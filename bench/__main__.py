@@ -1,4 +1,4 @@
-"""Time rowkit beside the fastest of PyTorch eager, torch.compile and NumPy.
+"""Time rowkit beside the fastest of PyTorch eager, torch.compile, NumPy and FBGEMM.
 
 The exit status is 1 if any results disagree. A missed target is reported and is not an error.
 """
@@ -12,8 +12,8 @@ from pathlib import Path
 
 import rowkit as rk
 
-from bench import report, suites
-from bench.case import Case, Result, Settings, Timing, format_seconds
+from bench import elsewhere, fbgemm, report, suites
+from bench.case import Case, Result, Run, Settings, Timing, format_seconds
 from bench.contest import DisagreementError
 from bench.peers import configure_torch
 
@@ -38,6 +38,13 @@ def parse_arguments() -> argparse.Namespace:
     add("-v", "--verbose", action="store_true", help="show every contestant's time")
     add("--markdown", type=Path, metavar="FILE", help="also write the results as Markdown")
     add("--json", type=Path, metavar="FILE", help="also write them, with every time, as JSON")
+    add(
+        "--fbgemm-python",
+        type=Path,
+        metavar="FILE",
+        help="the Python of an environment with FBGEMM, to run the suites that have it as a peer",
+    )
+    add(elsewhere.HAND_BACK, type=Path, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - set(suites.names()):
         parser.error(f"no suite is called {min(unknown)}; there are {', '.join(suites.names())}")
@@ -85,6 +92,43 @@ def run_suite(
     return results
 
 
+def run_here(selection: dict[str, list[Case]], arguments: argparse.Namespace) -> Run:
+    rk.set_num_threads(arguments.threads)
+    configure_torch(arguments.threads)
+    if arguments.simd:
+        rk.set_simd_target(arguments.simd)
+    settings = Settings(compile=not arguments.no_compile, budget=arguments.seconds)
+    run = Run(report.environment(settings))
+    if not arguments.hand_back:
+        print(report.preamble(run.machine))
+    for suite, cases in selection.items():
+        run.results[suite] = run_suite(suite, cases, settings, arguments.verbose, run.failures)
+    return run
+
+
+def run_everywhere(selection: dict[str, list[Case]], arguments: argparse.Namespace) -> Run:
+    """Each suite runs where its peers are."""
+    away = [suite for suite, cases in selection.items() if cases and suites.uses_fbgemm(suite)]
+    if not away or fbgemm.is_installed():
+        return run_here(selection, arguments)
+    if obstacle := elsewhere.obstacle(arguments.fbgemm_python):
+        able = {s: cases for s, cases in selection.items() if not suites.needs_fbgemm(s)}
+        run = run_here(able, arguments)
+        run.machine["FBGEMM"] = f"left out, since {obstacle}"
+    else:
+        run = run_here({s: cases for s, cases in selection.items() if s not in away}, arguments)
+        run.add(elsewhere.run(arguments.fbgemm_python, [*away, *shared_options(arguments)]))
+    print(f"\nFBGEMM: {run.machine['FBGEMM']}")
+    return run
+
+
+def shared_options(arguments: argparse.Namespace) -> list[str]:
+    options = [f"--threads={arguments.threads}", f"--seconds={arguments.seconds}"]
+    options += [f"-k={pattern}" for pattern in arguments.patterns]
+    options += [f"--simd={arguments.simd}"] if arguments.simd else []
+    return options + ["--no-compile"] * arguments.no_compile + ["--verbose"] * arguments.verbose
+
+
 def main() -> None:
     arguments = parse_arguments()
     selection = select(arguments)
@@ -96,27 +140,19 @@ def main() -> None:
                 print(f"{suite}: {case.name}")
         return
 
-    start = time.perf_counter()
-    rk.set_num_threads(arguments.threads)
-    configure_torch(arguments.threads)
-    if arguments.simd:
-        rk.set_simd_target(arguments.simd)
-    settings = Settings(compile=not arguments.no_compile, budget=arguments.seconds)
-    machine = report.environment(settings)
-    print(report.preamble(machine))
+    if arguments.hand_back:
+        elsewhere.hand_back(run_here(selection, arguments), arguments.hand_back)
+        return
 
-    failures: list[str] = []
-    results = {
-        suite: run_suite(suite, cases, settings, arguments.verbose, failures)
-        for suite, cases in selection.items()
-    }
-    print(f"{report.summary(results)}\nThe run took {time.perf_counter() - start:.0f} s.")
+    start = time.perf_counter()
+    run = run_everywhere(selection, arguments)
+    print(f"{report.summary(run.results)}\nThe run took {time.perf_counter() - start:.0f} s.")
     if arguments.markdown:
-        arguments.markdown.write_text(report.as_markdown(machine, results))
+        arguments.markdown.write_text(report.as_markdown(run.machine, run.results))
     if arguments.json:
-        arguments.json.write_text(report.as_json(machine, results))
-    if failures:
-        sys.exit("\n".join(["Left out, because their results are wrong:", *failures]))
+        arguments.json.write_text(report.as_json(run.machine, run.results))
+    if run.failures:
+        sys.exit("\n".join(["Left out, because they went wrong:", *run.failures]))
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ import numpy as np
 import rowkit as rk
 import torch
 
-from bench import targets
+from bench import fbgemm, targets
 from bench.case import Result, Settings
 from bench.ceilings import copy_bandwidth
 
@@ -38,6 +38,7 @@ def environment(settings: Settings) -> dict[str, str]:
         "rowkit": f"{rk.__version__}, {rk.simd_target()}",
         "PyTorch": f"{torch.__version__}, {'with' if settings.compile else 'no'} torch.compile",
         "NumPy": np.__version__,
+        **({"FBGEMM": fbgemm.describe()} if fbgemm.is_installed() else {}),
     }
 
 
