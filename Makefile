@@ -1,6 +1,7 @@
 # Each command sets up what it needs: system packages, .venv and a build under build/.
 PYTHON ?= python3
 JOBS ?= $(shell nproc)
+FBGEMM_VENV ?= build/fbgemm-venv
 
 BIN := .venv/bin
 # Stamps live in .venv, so that deleting it starts the set-up again.
@@ -11,11 +12,14 @@ SOURCES := CMakeLists.txt pyproject.toml \
 CPP_FILES := $(shell find bench bindings examples include src tests -name '*.cpp' -o -name '*.h')
 CONFIGURE := cmake -S . -G Ninja -DROWKIT_TESTS=ON --log-level=WARNING
 
-.PHONY: demo test test-cpp test-python bench sanitize lint format install clean
+.PHONY: demo example test test-cpp test-python bench sanitize lint format install clean
 .SECONDARY:
 
 demo: install $(DONE)/group-demo
 	@$(BIN)/python examples/movielens.py
+
+example: install $(DONE)/group-example
+	@$(BIN)/python examples/rating_model.py
 
 test: test-cpp test-python
 
@@ -28,7 +32,8 @@ test-python: install $(DONE)/group-test
 	$(BIN)/python -m pytest -q
 
 bench: install $(DONE)/group-bench
-	$(BIN)/python -m bench $(BENCH_FLAGS)
+	@$(MAKE) -s $(FBGEMM_VENV)/done || echo "FBGEMM could not be installed; going on without it."
+	$(BIN)/python -m bench --fbgemm-python $(FBGEMM_VENV)/bin/python $(BENCH_FLAGS)
 
 sanitize: $(DONE)/gtest
 	$(CONFIGURE) -B build/sanitize -DROWKIT_SANITIZE=address,undefined \
@@ -66,6 +71,13 @@ $(DONE)/gtest: $(DONE)/venv
 
 $(DONE)/group-%: pyproject.toml $(DONE)/venv
 	$(BIN)/pip install -q --group $*
+	@touch $@
+
+# The benchmark lends it the rowkit of .venv, so it has the same Python.
+$(FBGEMM_VENV)/done: pyproject.toml
+	@echo "Installing FBGEMM and its PyTorch in $(FBGEMM_VENV)."
+	$(BIN)/python -m venv --without-pip $(FBGEMM_VENV)
+	$(BIN)/pip --python $(FBGEMM_VENV) install -q --group fbgemm
 	@touch $@
 
 $(DONE)/rowkit: $(SOURCES) $(DONE)/group-build
