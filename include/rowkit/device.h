@@ -25,7 +25,8 @@ struct Device {
 /// "cpu", "cuda:1", ...
 std::string to_string(Device device);
 
-/// The CPU, then each device of each loaded back end.
+/// The CPU, then each device of each back end that is loaded, or that came with rowkit and can
+/// load.
 std::vector<Device> devices();
 
 /// Loads a back-end module from an absolute path and returns the kind of device that it serves.

@@ -175,5 +175,6 @@ Backend& cpu_backend();
 }  // namespace rowkit
 
 /// The entry point of a loadable module. It returns a back end that lives as long as the process,
-/// or null if `version` is not the kBackendVersion that the module was built with.
+/// or null if `version` is not the kBackendVersion that the module was built with. It throws
+/// DeviceError if the vendor's software is missing.
 extern "C" [[gnu::visibility("default")]] rowkit::Backend* rowkit_backend(uint32_t version);

@@ -23,6 +23,31 @@ Backend* find_backend(DeviceKind kind) {
   return kind == DeviceKind::cpu ? &cpu_backend() : modules.at(static_cast<size_t>(kind)).load();
 }
 
+/// Where rowkit's own module for this kind of device lies, if it was built: beside this library.
+std::filesystem::path own_module(DeviceKind kind) {
+  Dl_info library{};
+  dladdr(reinterpret_cast<const void*>(&own_module), &library);
+  return std::filesystem::path(library.dli_fname)
+      .replace_filename(message("librowkit_", kind, ".so"));
+}
+
+/// Taken at load time, since a relative path would follow the working directory.
+const std::array<std::filesystem::path, kKindNames.size()> own_modules = [] {
+  std::array<std::filesystem::path, kKindNames.size()> paths;
+  for (size_t i = 0; i < paths.size(); ++i)
+    paths[i] = std::filesystem::absolute(own_module(static_cast<DeviceKind>(i)));
+  return paths;
+}();
+
+Backend& load_own_module(DeviceKind kind) {
+  const std::filesystem::path& module = own_modules.at(static_cast<size_t>(kind));
+  if (!std::filesystem::exists(module)) {
+    fail<DeviceError>("no back end is loaded for ", kind, ", and this build of rowkit has none");
+  }
+  load_backend(module);
+  return *find_backend(kind);
+}
+
 }  // namespace
 
 std::string_view name_of(DeviceKind kind) { return kKindNames.at(static_cast<size_t>(kind)); }
@@ -34,7 +59,7 @@ std::string to_string(Device device) {
 Backend& backend_of(Device device) {
   if (device == Device{}) return cpu_backend();
   Backend* backend = find_backend(device.kind);
-  if (backend == nullptr) fail<DeviceError>("no back end is loaded for ", device);
+  if (backend == nullptr) backend = &load_own_module(device.kind);
   if (device.index < 0 || device.index >= backend->device_count()) {
     fail<DeviceError>("there is no ", device, "; the devices are ", joined(devices()));
   }
@@ -50,6 +75,13 @@ std::vector<Backend*> loaded_backends() {
 }
 
 std::vector<Device> devices() {
+  for (size_t kind = 1; kind < modules.size(); ++kind) {
+    if (modules[kind] != nullptr || !std::filesystem::exists(own_modules[kind])) continue;
+    try {
+      load_backend(own_modules[kind]);
+    } catch (const DeviceError&) {  // NOLINT(bugprone-empty-catch): using the device reports why
+    }
+  }
   std::vector<Device> all;
   for (const Backend* backend : loaded_backends()) {
     for (int i = 0; i < backend->device_count(); ++i) all.push_back({backend->kind(), i});
