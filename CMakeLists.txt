@@ -3,6 +3,7 @@ project(rowkit VERSION 0.1.0 LANGUAGES C CXX)
 
 option(ROWKIT_TESTS "Build the C++ tests and examples" OFF)
 option(ROWKIT_PYTHON "Build the Python extension" OFF)
+option(ROWKIT_CUDA "Build the CUDA back end if nvcc is found" ON)
 option(ROWKIT_WERROR "Treat warnings as errors" OFF)
 set(ROWKIT_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 

@@ -1,5 +1,6 @@
 # Shared, so that the Python extension and loadable back ends see one cache and one registry.
 add_library(rowkit SHARED
+  core/async_ops.cpp
   core/backend.cpp
   core/device.cpp
   core/layout.cpp
@@ -69,3 +70,5 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
 else()
   target_compile_definitions(rowkit PRIVATE HWY_COMPILE_ONLY_STATIC)
 endif()
+
+add_subdirectory(backends/cuda)

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <memory>
@@ -60,7 +61,33 @@ class StreamGuard {
   const StreamGuard* outer_;
 };
 
-/// Waits for all work on the current stream of `device`.
+/// Memory from a framework, which may reuse it on the stream as soon as its last owner has gone.
+class DeviceAllocator {
+ public:
+  virtual ~DeviceAllocator() = default;
+  /// Aligned to 16 bytes or more. Null when there is no room.
+  virtual std::shared_ptr<void> allocate(const Stream& stream, size_t bytes) const = 0;
+};
+
+/// The framework on whose behalf a thread calls rowkit on one device.
+struct Caller {
+  /// Current wherever no StreamGuard says otherwise.
+  Stream stream;
+  /// Takes the place of the buffer cache, and must outlive its use. Graph capture needs one.
+  const DeviceAllocator* allocator = nullptr;
+};
+
+/// Holds for this thread until it is called again. `set_caller({})` ends it.
+void set_caller(const Caller& caller);
+
+/// Waits for all work on the current stream of `device`, then throws its deferred error, if any.
 void synchronize(Device device);
+/// The same for every device in use; on CUDA, for all of its streams.
+void synchronize();
+
+/// While set, for all threads, no call on CUDA waits for its check of ids and offsets. A bad one
+/// gives zeros and blocks updates, until `synchronize` or a later call on the device throws.
+void set_deferred_errors(bool deferred);
+bool deferred_errors();
 
 }  // namespace rowkit

@@ -48,6 +48,15 @@ struct TableStep {
   /// The number of this step, from 1.
   int64_t step = 1;
   TableGrad grad;
+  /// The rate of step t is lr / (1 + (t - 1) * lr_decay).
+  double lr_decay = 0;
+
+  // Arrays of one value on the table's device, which each replay of a captured step reads anew.
+
+  /// int64: the steps taken so far, which this one adds to. It takes the place of `step`.
+  std::optional<Tensor> counter{};
+  /// float32 or float64. It takes the place of the option, and its value is not checked.
+  std::optional<Tensor> lr{};
 };
 
 /// A step on many tables of one device, for callers that keep the state themselves. The threads are
@@ -82,6 +91,9 @@ class Optimizer {
   Rule rule_;
   Tensor table_;
   State state_;
+  /// As in TableStep, on a device whose steps can be captured. `counter_` overrides `state_.step`.
+  std::optional<Tensor> counter_;
+  std::optional<Tensor> lr_;
 };
 
 template <Rule kRule>

@@ -8,6 +8,7 @@
 #include <span>
 #include <vector>
 
+#include "core/step_rates.h"
 #include "core/sweep.h"
 #include "rowkit/device.h"
 #include "rowkit/optim.h"
@@ -15,6 +16,8 @@
 #include "rowkit/tensor.h"
 
 namespace rowkit {
+
+class AsyncOps;
 
 /// Stands for "no padding id". No valid id equals it.
 inline constexpr int64_t kNoPadding = -1;
@@ -28,10 +31,13 @@ struct Bags {
   PoolMode mode = PoolMode::sum;
   /// One for each id, contiguous.
   std::optional<Tensor> weights{};
+  /// Only for a back end with AsyncOps: the ids and weights are those of a whole batch, `offsets`
+  /// covers a part of them that the host does not know, and `longest` is an upper bound.
+  bool windowed = false;
 
   int64_t count() const { return offsets.size() - 1; }
   /// Whether pooling is plain lookup.
-  bool are_single(int64_t ids) const { return longest == 1 && ids == count() && !weights; }
+  bool are_single(int64_t ids) const { return longest == 1 && ids == count() && !weights && !windowed; }
 };
 
 struct PoolJob {
@@ -75,6 +81,14 @@ struct MergedRows {
   Tensor values;
 };
 
+/// What `rate` and `keep` follow from, for a back end that works them out on the device.
+struct Schedule {
+  RateSettings settings;
+  /// As in TableStep. They override `settings.lr` and the update's `step`.
+  std::optional<Tensor> lr{};
+  std::optional<Tensor> counter{};
+};
+
 /// One optimizer step on a table.
 struct RowUpdate {
   optim::Rule rule = optim::Rule::sgd;
@@ -92,6 +106,7 @@ struct RowUpdate {
   /// With the row and the column, these key the stochastic rounding of a 16-bit table.
   uint64_t seed = 0;
   int64_t step = 0;
+  Schedule schedule{};
 };
 
 /// Work may be queued on the stream and run after the call returns. Device memory that it uses
@@ -138,6 +153,8 @@ class Backend {
 
   // Optional, with a default that is composed from the above.
 
+  /// Null for a back end whose checks are all made on the host.
+  virtual AsyncOps* async_ops() { return nullptr; }
   /// Whether `allocate` returns this many bytes already cleared.
   virtual bool allocates_zeros(size_t /*bytes*/) const { return false; }
   /// The position of the first id that is outside [0, height) and is not the padding id.
@@ -161,7 +178,7 @@ class Backend {
 };
 
 /// Raised whenever a type in this file, or one that it includes, changes.
-inline constexpr uint32_t kBackendVersion = 1;
+inline constexpr uint32_t kBackendVersion = 2;
 
 /// The back end of a device that exists; else DeviceError.
 Backend& backend_of(Device device);

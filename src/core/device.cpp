@@ -6,7 +6,9 @@
 #include <array>
 #include <atomic>
 
+#include "core/async_ops.h"
 #include "core/backend.h"
+#include "core/memory.h"
 #include "core/message.h"
 
 namespace rowkit {
@@ -18,6 +20,7 @@ constexpr std::array<std::string_view, 5> kKindNames{"cpu", "cuda", "ascend", "k
 std::array<std::atomic<Backend*>, kKindNames.size()> modules;
 
 thread_local const StreamGuard* innermost_guard = nullptr;
+thread_local Caller this_caller;
 
 Backend* find_backend(DeviceKind kind) {
   return kind == DeviceKind::cpu ? &cpu_backend() : modules.at(static_cast<size_t>(kind)).load();
@@ -129,7 +132,13 @@ Stream current_stream(Device device) {
   for (const StreamGuard* guard = innermost_guard; guard != nullptr; guard = guard->outer_) {
     if (guard->stream_.device == device) return guard->stream_;
   }
-  return {device};
+  return this_caller.stream.device == device ? this_caller.stream : Stream{device};
+}
+
+void set_caller(const Caller& caller) { this_caller = caller; }
+
+const DeviceAllocator* callers_allocator(Device device) {
+  return this_caller.stream.device == device ? this_caller.allocator : nullptr;
 }
 
 StreamGuard::StreamGuard(const Stream& stream) : stream_(stream), outer_(innermost_guard) {
@@ -138,6 +147,11 @@ StreamGuard::StreamGuard(const Stream& stream) : stream_(stream), outer_(innermo
 
 StreamGuard::~StreamGuard() { innermost_guard = outer_; }
 
-void synchronize(Device device) { backend_of(device).synchronize(current_stream(device)); }
+void synchronize(Device device) {
+  Backend& backend = backend_of(device);
+  const Stream stream = current_stream(device);
+  backend.synchronize(stream);
+  if (AsyncOps* async = backend.async_ops()) async->raise_deferred(stream);
+}
 
 }  // namespace rowkit

@@ -10,6 +10,7 @@
 #include <thread>
 #include <vector>
 
+#include "core/async_ops.h"
 #include "core/backend.h"
 #include "core/layout.h"
 #include "core/message.h"
@@ -135,6 +136,21 @@ struct Allocation {
   bool cleared = false;
 };
 
+/// Null if the buffer cache is to serve.
+std::shared_ptr<void> from_caller(Device device, int64_t bytes) {
+  const Stream stream = current_stream(device);
+  if (const DeviceAllocator* allocator = callers_allocator(device)) {
+    auto memory = allocator->allocate(stream, static_cast<size_t>(std::max<int64_t>(bytes, 1)));
+    if (memory == nullptr) refuse(device, bytes);
+    return memory;
+  }
+  // The cache would hand the buffer out again while replays of the graph still use it.
+  if (AsyncOps* async = backend_of(device).async_ops(); async && async->is_capturing(stream)) {
+    fail<DeviceError>("graph capture on ", device, " needs the caller's allocator; see set_caller");
+  }
+  return nullptr;
+}
+
 Allocation acquire(Device device, int64_t bytes) {
   if (device.is_cpu() && bytes < kSmallHostBytes) {
     void* data = std::malloc(static_cast<size_t>(std::max<int64_t>(bytes, 1)));
@@ -142,6 +158,9 @@ Allocation acquire(Device device, int64_t bytes) {
     return {{data, [](void* memory) { std::free(memory); }}};
   }
   if (bytes > kMaxBytes) refuse(device, bytes);
+  if (!device.is_cpu()) {
+    if (auto memory = from_caller(device, bytes)) return {std::move(memory)};
+  }
 
   BufferCache& cache = BufferCache::instance();
   Buffer buffer{&backend_of(device), current_stream(device), nullptr, size_class(bytes),

@@ -9,6 +9,9 @@
 
 namespace rowkit {
 
+/// Null unless this thread's Caller has one for the device.
+const DeviceAllocator* callers_allocator(Device device);
+
 /// Uninitialised, and never null; MemoryError when there is no room.
 std::shared_ptr<void> allocate(Device device, int64_t bytes);
 

@@ -4,16 +4,12 @@
 #include <utility>
 
 namespace rowkit {
-namespace {
-
 bool continues(const Axis& outer, const Axis& inner) {
   for (int slot = 0; slot < kSlots; ++slot) {
     if (outer.stride[slot] != inner.stride[slot] * inner.extent) return false;
   }
   return true;
 }
-
-}  // namespace
 
 void simplify(Axes& axes) {
   const auto step = [&](int i) { return std::abs(axes[i].stride[kOut]); };

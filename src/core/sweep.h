@@ -55,6 +55,9 @@ struct Sweep {
   }
 };
 
+/// Whether every operand crosses from `inner` to `outer` evenly, so that the two can be one axis.
+bool continues(const Axis& outer, const Axis& inner);
+
 /// Orders the axes as `out` lies in memory, and joins neighbours that every operand crosses evenly.
 /// The elements are then visited in another order, so this is for maps only.
 void simplify(Axes& axes);

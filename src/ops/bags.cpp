@@ -99,4 +99,32 @@ std::vector<FeatureBags> split_bags(const Call& call, const FeatureBatch& batch,
                                       : split_by(host.data<int64_t>());
 }
 
+std::optional<BagScreening> plan_screening(const Call& call, const FeatureBatch& batch,
+                                           int64_t features) {
+  const bool by_rows = batch.format == BagFormat::rows;
+  const Tensor& given = batch.bags;
+  if (batch.ids.rank() != (by_rows ? 2 : 1)) return {};
+  if (!by_rows && (given.rank() != 1 || !is_integer(given.dtype()) || given.device() != call.device())) {
+    return {};
+  }
+  const int64_t bags =
+      by_rows ? batch.ids.shape()[0] : given.size() - (batch.format == BagFormat::offsets ? 1 : 0);
+  if (bags < 0 || bags % features != 0 || (bags == 0 && batch.ids.size() > 0)) return {};
+  return call.run([&](auto&&...) {
+    return BagScreening{batch.format, by_rows ? Tensor() : given.contiguous(),
+                        Tensor::empty({bags + 1}, DType::int64, call.device())};
+  });
+}
+
+std::vector<FeatureBags> window_bags(const Tensor& offsets, int64_t id_count, int64_t features) {
+  const int64_t each = (offsets.size() - 1) / features;
+  std::vector<FeatureBags> parts;
+  parts.reserve(static_cast<size_t>(features));
+  for (int64_t feature = 0; feature < features; ++feature) {
+    const int64_t start = feature * each * offsets.strides()[0];
+    parts.push_back({0, id_count, offsets.view({each + 1}, offsets.strides(), start), id_count});
+  }
+  return parts;
+}
+
 }  // namespace rowkit

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "ops/call.h"
@@ -20,5 +21,13 @@ struct FeatureBags {
 
 /// Checks how a batch is cut into bags, and splits it among `features`, which is 1 or more.
 std::vector<FeatureBags> split_bags(const Call& call, const FeatureBatch& batch, int64_t features);
+
+/// Room for the offsets that a check on the device will write. Null where the arguments' shapes
+/// alone show them to be bad, which `split_bags` then reports.
+std::optional<BagScreening> plan_screening(const Call& call, const FeatureBatch& batch,
+                                           int64_t features);
+
+/// Each feature's window on the whole batch, as in `Bags::windowed`.
+std::vector<FeatureBags> window_bags(const Tensor& offsets, int64_t id_count, int64_t features);
 
 }  // namespace rowkit

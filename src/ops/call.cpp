@@ -24,6 +24,8 @@ Call::Call(std::string_view op, std::string_view name, const Tensor& first, Take
       dtype_(first.dtype()),
       stream_(current_stream(first.device())),
       backend_(backend_for(op, name, first.device())) {
+  if (!device().is_cpu()) async_ = backend_.async_ops();
+  if (async_ != nullptr) async_->raise_deferred(stream_);
   const auto usable = [&](DType dtype) {
     return is_taken(takes, dtype) && backend_.supports(dtype);
   };
@@ -105,6 +107,12 @@ Tensor Call::copy(const Tensor& input) const {
 Tensor Call::flat(const Tensor& input) const {
   return run(
       [&](auto&&...) { return input.contiguous().view({input.size()}, {size_of(input.dtype())}); });
+}
+
+bool Call::screen(const Tensor& ids, std::span<const IdBounds> features,
+                  const std::optional<BagScreening>& bags, Callback<> meanwhile) const {
+  return async_->screen(stream_, {op_, reporting_on(*async_, stream_), ids, features, bags},
+                        meanwhile);
 }
 
 void Call::map(MapOp op, Sweep& sweep) const {

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string_view>
 
+#include "core/async_ops.h"
 #include "core/backend.h"
 #include "core/message.h"
 #include "rowkit/tensor.h"
@@ -26,6 +27,8 @@ class Call {
 
   DType dtype() const { return dtype_; }
   Device device() const { return stream_.device; }
+  /// Null unless the back end has them.
+  AsyncOps* async() const { return async_; }
 
   template <class Exception = ValueError, class... Parts>
   [[noreturn]] void fail(const Parts&... parts) const {
@@ -71,6 +74,10 @@ class Call {
     }
   }
 
+  /// As `AsyncOps::screen`, which the back end must have.
+  bool screen(const Tensor& ids, std::span<const IdBounds> features,
+              const std::optional<BagScreening>& bags, Callback<> meanwhile) const;
+
   /// Does nothing if the sweep is empty.
   void map(MapOp op, Sweep& sweep) const;
   /// Returns x, or x * y, summed into a new tensor. `plan(out)` gives the sweep.
@@ -91,6 +98,7 @@ class Call {
   DType dtype_;
   Stream stream_;
   Backend& backend_;
+  AsyncOps* async_ = nullptr;
 };
 
 }  // namespace rowkit

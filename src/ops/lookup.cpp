@@ -20,8 +20,11 @@ Dims shape_of_rows(const Call& call, const Tensor& ids, int64_t width) {
 
 RowPositions locate_rows(const Call& call, const Table& table, const IdList& list,
                          int64_t padding) {
-  list.check(call, table.height(), padding);
-  if (table.keyed() == nullptr) return {list.ids, padding};
+  if (table.keyed() == nullptr) {
+    list.check(call, table.height(), padding);
+    return {list.ids, padding};
+  }
+  list.check_at_once(call, table.height(), padding);
   const int64_t keys = table.keyed()->rows().size();
   return call.run([&](auto&&...) {
     const Tensor found = Tensor::empty(list.ids.shape(), DType::int64);
@@ -45,12 +48,19 @@ Tensor lookup_in(const Call& call, const Table& table, const Tensor& ids, const 
     call.expect_apart("out", result, "table", values);
     call.expect_apart("out", result, "ids", ids);
   }
-  const RowPositions found = locate_rows(call, table, IdList::whole(call, "ids", ids), padding_id);
-  write_rows(call, result, [&](const Tensor& rows) {
-    call.run([&](Backend& backend, const Stream& stream) {
-      backend.gather(stream, values, found.positions, found.padding, rows);
+  const IdList list = IdList::whole(call, "ids", ids);
+  const auto gather = [&](const RowPositions& found) {
+    write_rows(call, result, [&](const Tensor& rows) {
+      call.run([&](Backend& backend, const Stream& stream) {
+        backend.gather(stream, values, found.positions, found.padding, rows);
+      });
     });
-  });
+  };
+  if (call.async() != nullptr && table.keyed() == nullptr && !out) {
+    list.check_during(call, {table.height(), padding_id}, [&] { gather({list.ids, padding_id}); });
+  } else {
+    gather(locate_rows(call, table, list, padding_id));
+  }
   return result;
 }
 

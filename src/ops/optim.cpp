@@ -64,27 +64,63 @@ void expect_state(const Call& call, Rule rule, const Tensor& table, std::string_
   call.expect_shape(name, array, state_shape(rule, table));
 }
 
+void expect_cell(const Call& call, std::string_view name, const Tensor& cell, bool has_dtype,
+                 std::string_view dtypes) {
+  if (!has_dtype) call.fail<TypeError>(name, " is ", cell.dtype(), ", expected ", dtypes);
+  call.expect_device(name, cell);
+  if (cell.size() != 1 || cell.contiguous().data() != cell.data()) {
+    call.fail(name, " has shape ", cell.shape(), ", expected one aligned value");
+  }
+}
+
+Schedule plan_schedule(const Call& call, Rule rule, const Options& options, const TableStep& step) {
+  if (step.counter) {
+    expect_cell(call, "step", *step.counter, step.counter->dtype() == DType::int64, "int64");
+    call.expect_writable("step", *step.counter);
+  }
+  if (step.lr) {
+    expect_cell(call, "lr", *step.lr, step.lr->dtype() >= DType::float32, "float32 or float64");
+  }
+  const auto [beta1, beta2] = rule == Rule::adam ? options.betas : std::array<double, 2>{};
+  return {{options.lr.value_or(0), non_negative(call, "lr_decay", step.lr_decay),
+           options.decoupled_weight_decay, beta1, beta2},
+          step.lr,
+          step.counter};
+}
+
+/// For a back end that does not follow the schedule itself.
+void follow_schedule(RowUpdate& update) {
+  auto& [settings, lr, counter] = update.schedule;
+  if (counter) update.step = counter->to_vector<int64_t>()[0] + 1;
+  if (lr) {
+    settings.lr =
+        lr->dtype() == DType::float32 ? lr->to_vector<float>()[0] : lr->to_vector<double>()[0];
+  }
+  const StepRates rates = rates_at(settings, update.step);
+  update.rate = rates.rate;
+  update.keep = rates.keep;
+}
+
+template <class T>
+void set_cell(const std::optional<Tensor>& cell, T value) {
+  if (cell) cell->copy_from(Tensor::borrow(&value, dtype_of<T>(), cell->shape()));
+}
+
 RowUpdate plan_update(Rule rule, const Options& options, const TableStep& step) {
   const Call call = open_call(rule, step.table);
   expect_table(call, step.table);
   if (step.step < 1) call.fail("step is ", step.step, ", expected 1 or more");
-  const double lr = options.lr.value_or(0);
   RowUpdate update{.rule = rule,
                    .terms = TableGradAccess::terms_for(call, step.table, step.grad),
                    .table = step.table,
-                   .rate = lr,
-                   .keep = 1 - lr * options.decoupled_weight_decay,
                    .eps = options.eps.value_or(0),
                    .betas = options.betas,
                    .seed = options.seed,
-                   .step = step.step};
+                   .step = step.step,
+ .schedule = plan_schedule(call, rule, options, step)};
   for (const RowTerms* terms : update.terms)
     call.expect_apart("table", step.table, "grad", terms->values);
-  if (rule == Rule::adam) {
-    const auto steps = static_cast<double>(step.step);
-    update.rate *=
-        std::sqrt(1 - std::pow(options.betas[1], steps)) / (1 - std::pow(options.betas[0], steps));
-  }
+  if (call.async() == nullptr) follow_schedule(update);
 
   const std::vector<std::string>& names = facts_of(rule).arrays;
   if (step.state.size() != names.size()) {
@@ -118,10 +154,14 @@ void step_tables(Rule rule, const Options& options, std::span<const TableStep> s
   std::vector<RowUpdate> updates;
   updates.reserve(steps.size());
   std::vector<const Tensor*> tables;
+  // The counters that the back end will not advance, and their next values.
+  std::vector<std::pair<const TableStep*, int64_t>> counts;
   for (const TableStep& step : steps) {
     call.expect_device("another table", step.table);
     RowUpdate update = plan_update(rule, settings, step);
-    if (update.terms.empty() || step.table.size() == 0) continue;
+    if (step.counter && call.async() == nullptr) counts.emplace_back(&step, update.step);
+    if (step.table.size() == 0) update.terms.clear();
+    if (update.terms.empty() && !(step.counter && call.async() != nullptr)) continue;
     updates.push_back(std::move(update));
     tables.push_back(&step.table);
   }
@@ -129,8 +169,10 @@ void step_tables(Rule rule, const Options& options, std::span<const TableStep> s
   std::ranges::sort(tables, {}, [](const Tensor* table) { return table->data(); });
   for (size_t i = 1; i < tables.size(); ++i)
     call.expect_apart("a table", *tables[i - 1], "another", *tables[i]);
-  if (updates.empty()) return;
-  call.run([&](Backend& backend, const Stream& stream) { backend.update_rows(stream, updates); });
+  call.run([&](Backend& backend, const Stream& stream) {
+    if (!updates.empty()) backend.update_rows(stream, updates);
+    for (const auto& [step, count] : counts) set_cell(step->counter, count);
+  });
 }
 
 Optimizer::Optimizer(Rule rule, Tensor table, const Options& options)
@@ -143,11 +185,15 @@ Optimizer::Optimizer(Rule rule, Tensor table, const Options& options)
     for (const std::string& name : facts_of(rule).arrays) {
       state_.arrays[name] = initial_state(shape, compute_dtype(call.dtype()), backend, stream);
     }
+    if (call.async() == nullptr) return;
+    counter_ = Tensor::zeros({}, DType::int64, call.device());
+    lr_ = Tensor::empty({}, DType::float64, call.device());
+    set_cell(lr_, state_.options.lr.value_or(0));
   });
 }
 
 void Optimizer::step(const TableGrad& grad) {
-  TableStep next{table_, {}, state_.step + 1, grad};
+  TableStep next{table_, {}, state_.step + 1, grad, 0, counter_, lr_};
   for (const auto& [name, array] : state_.arrays) next.state.push_back(array);
   step_tables(rule_, state_.options, {&next, 1});
   state_.step = next.step;
@@ -155,6 +201,7 @@ void Optimizer::step(const TableGrad& grad) {
 
 void Optimizer::set_lr(double lr) {
   state_.options.lr = non_negative(open_call(rule_, table_), "lr", lr);
+  set_cell(lr_, lr);
 }
 
 void Optimizer::set_table(Tensor table) {
@@ -169,6 +216,7 @@ State Optimizer::state_dict() const {
   State copy = state_;
   open_call(rule_, table_).run([&](auto&&...) {
     for (auto& [name, array] : copy.arrays) array = array.clone();
+    if (counter_) copy.step = counter_->to_vector<int64_t>()[0];
   });
   return copy;
 }
@@ -189,6 +237,8 @@ void Optimizer::load_state_dict(const State& state) {
 
   call.run([&](auto&&...) {
     for (const auto& [name, own] : state_.arrays) own.copy_from(state.arrays.at(name));
+    set_cell(counter_, state.step);
+    set_cell(lr_, options.lr.value_or(0));
   });
   state_.options = options;
   state_.step = state.step;

@@ -1,6 +1,7 @@
 // Pooled lookup and its gradients. A single table is a batch of one feature.
 #include "rowkit/pooled.h"
 
+#include <algorithm>
 #include <limits>
 #include <utility>
 
@@ -13,19 +14,25 @@
 namespace rowkit {
 namespace {
 
-/// A checked batch: what to pool for each feature, and where that goes in the result.
+/// A batch: what to pool for each feature, and where that goes in the result. Its ids and offsets
+/// are checked at once, or else on the device, as part of whichever method is called.
 class Pooling {
  public:
   Pooling(const Call& call, std::span<const Table> tables, std::span<const Feature> features,
           const FeatureBatch& batch)
-      : call_(call) {
+      : call_(call), batch_(batch) {
     if (features.empty()) call.fail("there are no features, expected at least one");
     for (const Table& table : tables) {
       call.expect_values("a table", table.values());
       call.expect_rank("table", table.values(), 2);
     }
     call.expect_ids("ids", batch.ids);
-    const std::vector<FeatureBags> cuts = split_bags(call, batch, std::ssize(features));
+    if (call.async() != nullptr && std::ranges::none_of(tables, &Table::keyed)) {
+      screening_ = plan_screening(call, batch, std::ssize(features));
+    }
+    const std::vector<FeatureBags> cuts =
+        screening_ ? window_bags(screening_->offsets, batch.ids.size(), std::ssize(features))
+                   : split_bags(call, batch, std::ssize(features));
     const Tensor ids = call.flat(batch.ids);
     std::optional<Tensor> weights;
     if (batch.weights) {
@@ -46,9 +53,9 @@ class Pooling {
       const Table& table = tables[static_cast<size_t>(index)];
       const int64_t padding = Padding{padding_idx}.resolve(call, table.height());
       const IdList list{"ids", batch.ids, cut.first_id, slice(ids, cut.first_id, cut.id_count)};
-      Bags bags{cut.offsets, cut.longest, mode};
+      Bags bags{cut.offsets, cut.longest, mode, {}, screening_.has_value()};
       if (weights) bags.weights = slice(*weights, cut.first_id, cut.id_count);
-      auto [positions, padding_position] = locate_rows(call, table, list, padding);
+      auto [positions, padding_position] = screening_ ? RowPositions{list.ids, padding} : locate_rows(call, table, list, padding);
       parts_.push_back({{table.values(), std::move(positions), padding_position, std::move(bags)},
                         list.ids,
                         table.height(),
@@ -61,16 +68,12 @@ class Pooling {
 
   const Dims& shape() const { return shape_; }
 
-  /// `out` has contiguous rows.
-  void pool_into(const Tensor& out) const {
-    std::vector<PoolJob> jobs;
-    jobs.reserve(parts_.size());
-    for (const Part& part : parts_) {
-      if (Tensor columns = columns_of(out, part); columns.size() > 0) {
-        jobs.emplace_back(part.job).pooled = std::move(columns);
-      }
-    }
-    pool(jobs);
+  /// Fills `out`, at any strides. Only a new one may be written before the check has passed.
+  void pool_into(const Tensor& out, bool is_new) const {
+    const auto write = [&] { write_rows(call_, out, [&](const Tensor& rows) { pool_rows(rows); }); };
+    if (is_new) return check_during(write);
+    check_during([] {});
+    write();
   }
 
   /// One for each feature.
@@ -132,9 +135,37 @@ class Pooling {
                      part.first_column * rows.strides()[1]);
   }
 
+  /// `out` has contiguous rows.
+  void pool_rows(const Tensor& out) const {
+    std::vector<PoolJob> jobs;
+    jobs.reserve(parts_.size());
+    for (const Part& part : parts_) {
+      if (Tensor columns = columns_of(out, part); columns.size() > 0) {
+        jobs.emplace_back(part.job).pooled = std::move(columns);
+      }
+    }
+    pool(jobs);
+  }
+
+  void check_during(Callback<> meanwhile) const {
+    if (!screening_) return meanwhile();
+    std::vector<IdBounds> bounds;
+    bounds.reserve(parts_.size());
+    for (const Part& part : parts_) bounds.push_back({part.height, part.padding});
+    const Tensor& ids = parts_[0].ids;
+    if (call_.screen(ids, bounds, screening_, meanwhile)) return;
+    // The device says only that something is wrong. The host's checks say what.
+    for (size_t i = 0; const FeatureBags& cut : split_bags(call_, batch_, std::ssize(parts_))) {
+      const IdList list{"ids", batch_.ids, cut.first_id, slice(ids, cut.first_id, cut.id_count)};
+      list.check_at_once(call_, bounds[i].height, bounds[i].padding);
+      ++i;
+    }
+  }
+
   Tensor checked_rows(const Tensor& grad) const {
     call_.expect_values("grad", grad);
     call_.expect_shape("grad", grad, shape_);
+    check_during([] {});
     return as_rows(call_, grad);
   }
 
@@ -144,6 +175,8 @@ class Pooling {
   }
 
   const Call& call_;
+  FeatureBatch batch_;
+  std::optional<BagScreening> screening_;
   std::vector<Part> parts_;
   Dims shape_;
 };
@@ -176,7 +209,7 @@ Tensor pooled_lookup(const Table& table, const Tensor& ids, const Tensor& offset
     call.expect_apart("out", out, "offsets", offsets);
     if (options.weights) call.expect_apart("out", out, "weights", *options.weights);
   }
-  write_rows(call, out, [&](const Tensor& rows) { pooling.pool_into(rows); });
+  pooling.pool_into(out, !options.out);
   return out;
 }
 
@@ -204,7 +237,7 @@ Tensor pool_features(std::span<const Tensor> tables, std::span<const Feature> fe
   const Call call = features_call("pooled_lookup", tables);
   const Pooling pooling(call, as_tables(tables), features, batch);
   Tensor out = call.empty(pooling.shape());
-  pooling.pool_into(out);
+  pooling.pool_into(out, true);
   return out;
 }
 

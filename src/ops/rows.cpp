@@ -20,6 +20,17 @@ IdList IdList::whole(const Call& call, std::string_view name, const Tensor& argu
 }
 
 void IdList::check(const Call& call, int64_t height, int64_t padding) const {
+  if (call.async() != nullptr) return check_during(call, {height, padding}, [] {});
+  check_at_once(call, height, padding);
+}
+
+void IdList::check_during(const Call& call, IdBounds bounds, Callback<> meanwhile) const {
+  if (!call.screen(ids, {&bounds, 1}, {}, meanwhile)) {
+    check_at_once(call, bounds.height, bounds.padding);
+  }
+}
+
+void IdList::check_at_once(const Call& call, int64_t height, int64_t padding) const {
   if (ids.size() == 0) return;
   const std::optional<int64_t> bad = call.run([&](Backend& backend, const Stream& stream) {
     return backend.find_bad_id(stream, ids, height, padding);

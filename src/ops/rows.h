@@ -33,6 +33,11 @@ struct IdList {
 
   /// Each id must be within [0, height), or be `padding`.
   void check(const Call& call, int64_t height, int64_t padding) const;
+  /// The same for a back end with AsyncOps, with the work that `meanwhile` queues running behind
+  /// the check. That work must not write to the caller's memory.
+  void check_during(const Call& call, IdBounds bounds, Callback<> meanwhile) const;
+  /// The same, reading the ids on the host if need be.
+  void check_at_once(const Call& call, int64_t height, int64_t padding) const;
   /// "ids[1, 2] is 17".
   std::string describe(int64_t i) const;
 };

@@ -20,6 +20,25 @@ std::vector<MergedRows> merge(const Call& call, std::span<const TableTerms> tabl
       [&](Backend& backend, const Stream& stream) { return backend.merge_rows(stream, tables); });
 }
 
+/// `dense_grads` without learning the number of rows that have terms.
+std::vector<Tensor> scatter_each(std::string_view op, const Call& first,
+                                 std::span<const Tensor> tables, std::span<const TableGrad> grads) {
+  std::vector<Tensor> sums;
+  std::vector<TableTerms> work;
+  std::vector<Tensor> outs;
+  for (size_t i = 0; i < tables.size(); ++i) {
+    first.expect_device("a table", tables[i]);
+    const Call call(op, "table", tables[i], Takes::floats);
+    TableTerms terms = TableGradAccess::terms_for(call, tables[i], grads[i]);
+    sums.push_back(call.zeros(tables[i].shape()));
+    if (terms.empty() || tables[i].size() == 0) continue;
+    work.push_back(std::move(terms));
+    outs.push_back(sums.back());
+  }
+  first.run([&](Backend&, const Stream& stream) { first.async()->scatter_tables(stream, work, outs); });
+  return sums;
+}
+
 void expect_one_each(std::string_view op, std::span<const Tensor> tables,
                      std::span<const TableGrad> grads) {
   if (tables.size() != grads.size()) {
@@ -86,7 +105,9 @@ SparseRows sparse_sum(const Call& call, const RowTerms& terms) {
 }
 
 Tensor dense_sum(const Call& call, const RowTerms& terms) {
-  if (terms.bags) return dense_sum(call, SparseRowsAccess::terms(call, sparse_sum(call, terms)));
+  if (terms.bags && call.async() == nullptr) {
+    return dense_sum(call, SparseRowsAccess::terms(call, sparse_sum(call, terms)));
+  }
   Tensor out = call.zeros({terms.height, terms.values.shape()[1]});
   if (out.size() > 0 && terms.ids.size() > 0) {
     call.run(
@@ -124,8 +145,10 @@ std::vector<SparseRows> sparse_grads(std::span<const Tensor> tables,
 std::vector<Tensor> dense_grads(std::span<const Tensor> tables, std::span<const TableGrad> grads) {
   constexpr std::string_view kOp = "dense_grads";
   expect_one_each(kOp, tables, grads);
+  if (tables.empty()) return {};
+  const Call call(kOp, "table", tables[0], Takes::floats);
+  if (call.async() != nullptr) return scatter_each(kOp, call, tables, grads);
   if (tables.size() == 1) {
-    const Call call(kOp, "table", tables[0], Takes::floats);
     const TableTerms terms = TableGradAccess::terms_for(call, tables[0], grads[0]);
     if (terms.size() == 1) return {dense_sum(call, *terms[0])};
   }

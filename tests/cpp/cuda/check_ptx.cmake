@@ -1,0 +1,28 @@
+# cmake -DFOLDER=<where nvcc kept its files> -P check_ptx.cmake
+# Each hot kernel's aligned form must load, and store, 128 bits at a time.
+cmake_minimum_required(VERSION 3.22)
+
+set(files map gather pool pool reduce row_grads long_runs update)
+set(kernels map gather pool dots reduce sums blocks update)
+set(wide "[.a-z]*\\.(v4\\.[bfus]32|v2\\.[bfus]64)")
+foreach(file kernel IN ZIP_LISTS files kernels)
+  file(READ ${FOLDER}/${file}.ptx text)
+  string(REGEX REPLACE "[][;]" "" text "${text}")
+  string(REPLACE ".entry " ";" entries "${text}")
+  # In a mangled name, Lb1E after the element type is kWhole = true.
+  list(FILTER entries INCLUDE REGEX "^[^(\n]*[0-9]${kernel}_kernelI([a-z]|NS_[0-9]B?Float16E)Lb1E")
+  list(LENGTH entries count)
+  if(count LESS 3)
+    message(SEND_ERROR "found ${count} aligned forms of ${kernel}_kernel, expected one for each dtype")
+  endif()
+  foreach(entry IN LISTS entries)
+    string(REGEX MATCH "^[^(]*" name "${entry}")
+    string(REGEX REPLACE "(ld|st)\\.(param|local|shared|const)" "" entry "${entry}")
+    if(NOT entry MATCHES "\tld${wide}")
+      message(SEND_ERROR "no 128-bit load in ${name}")
+    endif()
+    if(NOT kernel STREQUAL dots AND NOT entry MATCHES "\tst${wide}")
+      message(SEND_ERROR "no 128-bit store in ${name}")
+    endif()
+  endforeach()
+endforeach()
