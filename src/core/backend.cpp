@@ -12,6 +12,29 @@ std::optional<int64_t> Backend::find_bad_id(const Stream& /*stream*/, const Tens
   return cpu_backend().find_bad_id({}, ids.to({}), height, padding);
 }
 
+bool Backend::all_ids_valid(const Stream& stream, std::span<const IdCheck> lists) {
+  return std::ranges::none_of(lists, [&](const IdCheck& list) {
+    return find_bad_id(stream, list.ids, list.height, list.padding).has_value();
+  });
+}
+
+bool Backend::try_gather(const Stream& stream, const Tensor& table, const Tensor& ids,
+                         int64_t padding, const Tensor& out) {
+  if (find_bad_id(stream, ids, table.shape()[0], padding)) return false;
+  gather(stream, table, ids, padding, out);
+  return true;
+}
+
+bool Backend::try_pool(const Stream& stream, std::span<const PoolJob> jobs) {
+  std::vector<IdCheck> lists;
+  for (const PoolJob& job : jobs) {
+    if (job.ids.size() > 0) lists.push_back({job.ids, job.table.shape()[0], job.padding});
+  }
+  if (!all_ids_valid(stream, lists)) return false;
+  pool(stream, jobs);
+  return true;
+}
+
 void Backend::product_pair(const Stream& stream, const Sweep& sweep) {
   for (const auto [out, y] : {std::array{kOut, kY}, std::array{kSecondOut, kSecondY}}) {
     Sweep product(sweep.dtype);

@@ -19,11 +19,18 @@ namespace rowkit {
 /// Stands for "no padding id". No valid id equals it.
 inline constexpr int64_t kNoPadding = -1;
 
+/// Contiguous int32 or int64 ids, each of which must be within [0, height) or equal `padding`.
+struct IdCheck {
+  Tensor ids;
+  int64_t height = 0;
+  int64_t padding = kNoPadding;
+};
+
 /// How a list of ids is cut into bags, and how each bag is pooled.
 struct Bags {
   /// [bags + 1], contiguous and int64, from 0 to the number of ids.
   Tensor offsets;
-  /// The most ids in a bag.
+  /// No bag has more ids than this, which is less than twice the most that one has.
   int64_t longest = 0;
   PoolMode mode = PoolMode::sum;
   /// One for each id, contiguous.
@@ -143,6 +150,13 @@ class Backend {
   /// The position of the first id that is outside [0, height) and is not the padding id.
   virtual std::optional<int64_t> find_bad_id(const Stream& stream, const Tensor& ids,
                                              int64_t height, int64_t padding);
+  /// Whether `find_bad_id` would find none in any of these lists, none of which is empty.
+  virtual bool all_ids_valid(const Stream& stream, std::span<const IdCheck> lists);
+  /// `gather` and `pool` for ids that are unchecked and a result that is new, so that the check
+  /// need not be a pass of its own. They return false, with the result undefined, if an id is bad.
+  virtual bool try_gather(const Stream& stream, const Tensor& table, const Tensor& ids,
+                          int64_t padding, const Tensor& out);
+  virtual bool try_pool(const Stream& stream, std::span<const PoolJob> jobs);
   /// out = x * y, summed as in `reduce` if out is stretched, and second_out = x * second_y, which
   /// is contiguous and not stretched. Both gradients of a product can so share one read of x.
   virtual void product_pair(const Stream& stream, const Sweep& sweep);

@@ -98,7 +98,7 @@ Dims row_major_strides(const Dims& shape, DType dtype) {
 std::optional<Tensor> view_as_rows(const Tensor& tensor) {
   const int64_t element = size_of(tensor.dtype());
   const int64_t width = tensor.shape().back();
-  bool regular = width == 1 || tensor.strides().back() == element;
+  bool regular = has_contiguous_rows(tensor);
   int64_t count = 1;
   int64_t row_stride = width * element;
   for (int i = tensor.rank() - 2; i >= 0; --i) {

@@ -17,6 +17,11 @@ bool is_addressable(const Dims& shape, DType dtype);
 
 Dims row_major_strides(const Dims& shape, DType dtype);
 
+/// Whether the last dimension has no gaps.
+inline bool has_contiguous_rows(const Tensor& tensor) {
+  return tensor.shape().back() == 1 || tensor.strides().back() == size_of(tensor.dtype());
+}
+
 /// A [..., D] tensor seen as [n, D] with contiguous rows, if its strides allow that.
 std::optional<Tensor> view_as_rows(const Tensor& tensor);
 

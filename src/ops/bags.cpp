@@ -1,57 +1,73 @@
 #include "ops/bags.h"
 
-#include <algorithm>
+#include <optional>
+#include <utility>
+
+#include "core/parallel.h"
 
 namespace rowkit {
 namespace {
 
-/// `end_of(bag, start)` gives where a bag ends. `refuse(bag, start)` throws for one that would end
-/// before it starts, or past the last id.
-template <class EndOf, class Refuse>
-std::vector<FeatureBags> split(const Call& call, int64_t bags, int64_t features, int64_t id_count,
-                               const EndOf& end_of, const Refuse& refuse) {
+/// Writes the offsets of some bags, with no branch on them. Returns their total, and the bits of
+/// all their lengths: a bound on the longest, or negative if a length or a running total is.
+template <class LengthOf>
+std::pair<int64_t, int64_t> add_up(LengthOf length_of, int64_t first, int64_t count,
+                                   uint64_t* offsets) {
+  uint64_t total = offsets[0] = 0;
+  int64_t lengths = 0;
+  uint64_t totals = 0;
+#pragma GCC unroll 4
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t length = length_of(first + i);
+    lengths |= length;
+    totals |= offsets[i + 1] = total += static_cast<uint64_t>(length);
+  }
+  return {static_cast<int64_t>(total), static_cast<int64_t>(totals) < 0 ? -1 : lengths};
+}
+
+/// `length_of(bag)` gives a bag's length, negative if its entry is bad. Returns none in that case,
+/// or if the lengths do not add up to `id_count`.
+template <class LengthOf>
+std::optional<std::vector<FeatureBags>> split(const Call& call, int64_t bags, int64_t features,
+                                              int64_t id_count, const LengthOf& length_of) {
   if (bags % features != 0) {
     call.fail("there are ", bags, " bags, expected as many for each of ", features, " features");
   }
   const int64_t each = bags / features;
   const Tensor all = Tensor::empty({features, each + 1}, DType::int64);
-  std::vector<FeatureBags> parts;
-  parts.reserve(static_cast<size_t>(features));
-  int64_t start = 0;
-  for (int64_t feature = 0; feature < features; ++feature) {
-    const Tensor offsets = all.view({each + 1}, {all.strides()[1]}, feature * all.strides()[0]);
-    auto* offset = offsets.data<int64_t>();
-    const int64_t first = start;
-    int64_t longest = 0;
-    offset[0] = 0;
-    for (int64_t i = 0; i < each; ++i) {
-      const int64_t end = end_of(feature * each + i, start);
-      if (end < start || end > id_count) refuse(feature * each + i, start);
-      longest = std::max(longest, end - start);
-      offset[i + 1] = end - first;
-      start = end;
+  std::vector<FeatureBags> parts(static_cast<size_t>(features));
+  constexpr int64_t kBagCost = 32;
+  parallel_ranges(features, threads_for(bags * kBagCost), [&](int64_t begin, int64_t end) {
+    for (int64_t feature = begin; feature < end; ++feature) {
+      Tensor offsets = all.view({each + 1}, {all.strides()[1]}, feature * all.strides()[0]);
+      const auto [total, bits] = add_up(length_of, feature * each, each, offsets.data<uint64_t>());
+      parts[static_cast<size_t>(feature)] = {0, total, std::move(offsets), bits};
     }
-    parts.push_back({first, start - first, offsets.to(call.device()), longest});
+  });
+  int64_t first = 0;
+  for (FeatureBags& part : parts) {
+    if (part.longest < 0 || part.id_count > id_count - first) return std::nullopt;
+    part.first_id = first;
+    part.offsets = part.offsets.to(call.device());
+    first += part.id_count;
   }
-  return parts;
+  return first == id_count ? std::optional(std::move(parts)) : std::nullopt;
 }
 
 template <class Int>
 std::vector<FeatureBags> split_by_lengths(const Call& call, const Int* lengths, int64_t bags,
                                           int64_t features, int64_t id_count) {
-  auto parts = split(
-      call, bags, features, id_count,
-      [=](int64_t bag, int64_t start) {
-        return start + std::min<int64_t>(lengths[bag], id_count + 1);
-      },
-      [&](int64_t bag, int64_t start) {
-        call.fail("lengths[", bag, "] is ", lengths[bag], ", expected 0 to ", id_count - start,
-                  ", the number of ids that are left");
-      });
-  if (const int64_t total = parts.back().first_id + parts.back().id_count; total != id_count) {
-    call.fail("lengths adds up to ", total, ", expected the number of ids, ", id_count);
+  if (auto parts = split(call, bags, features, id_count,
+                         [=](int64_t bag) -> int64_t { return lengths[bag]; })) {
+    return *std::move(parts);
   }
-  return parts;
+  int64_t total = 0;
+  for (int64_t bag = 0; bag < bags; total += lengths[bag++]) {
+    if (lengths[bag] >= 0 && lengths[bag] <= id_count - total) continue;
+    call.fail("lengths[", bag, "] is ", lengths[bag], ", expected 0 to ", id_count - total,
+              ", the number of ids that are left");
+  }
+  call.fail("lengths adds up to ", total, ", expected the number of ids, ", id_count);
 }
 
 template <class Int>
@@ -60,17 +76,19 @@ std::vector<FeatureBags> split_by_offsets(const Call& call, const Int* offsets, 
   if (entries == 0 && (has_end || id_count > 0))
     call.fail("offsets is empty, expected it to start at 0");
   if (entries > 0 && offsets[0] != 0) call.fail("offsets[0] is ", offsets[0], ", expected 0");
-  auto parts = split(
-      call, has_end ? entries - 1 : entries, features, id_count,
-      [=](int64_t bag, int64_t) { return bag + 1 < entries ? offsets[bag + 1] : id_count; },
-      [&](int64_t bag, int64_t start) {
-        call.fail("offsets[", bag + 1, "] is ", offsets[bag + 1], ", expected ", start, " to ",
-                  id_count, ": offsets never fall, and end at the number of ids");
-      });
-  if (has_end && offsets[entries - 1] != id_count) {
-    call.fail("offsets ends at ", offsets[entries - 1], ", expected the number of ids, ", id_count);
+  // A difference that wraps is caught all the same: the running total is the offset itself.
+  const auto length_of = [=](int64_t bag) {
+    const int64_t end = bag + 1 < entries ? offsets[bag + 1] : id_count;
+    return static_cast<int64_t>(static_cast<uint64_t>(end) - static_cast<uint64_t>(offsets[bag]));
+  };
+  if (auto parts = split(call, has_end ? entries - 1 : entries, features, id_count, length_of))
+    return *std::move(parts);
+  for (int64_t i = 1; i < entries; ++i) {
+    if (offsets[i] >= offsets[i - 1] && offsets[i] <= id_count) continue;
+    call.fail("offsets[", i, "] is ", offsets[i], ", expected ", offsets[i - 1], " to ", id_count,
+              ": offsets never fall, and end at the number of ids");
   }
-  return parts;
+  call.fail("offsets ends at ", offsets[entries - 1], ", expected the number of ids, ", id_count);
 }
 
 }  // namespace
@@ -80,9 +98,8 @@ std::vector<FeatureBags> split_bags(const Call& call, const FeatureBatch& batch,
   if (batch.format == BagFormat::rows) {
     call.expect_rank("ids", batch.ids, 2);
     const int64_t length = batch.ids.shape()[1];
-    return split(
-        call, batch.ids.shape()[0], features, id_count,
-        [=](int64_t, int64_t start) { return start + length; }, [](int64_t, int64_t) {});
+    return split(call, batch.ids.shape()[0], features, id_count, [=](int64_t) { return length; })
+        .value();
   }
   const bool by_lengths = batch.format == BagFormat::lengths;
   const std::string_view name = by_lengths ? "lengths" : "offsets";

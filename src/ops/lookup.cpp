@@ -45,7 +45,15 @@ Tensor lookup_in(const Call& call, const Table& table, const Tensor& ids, const 
     call.expect_apart("out", result, "table", values);
     call.expect_apart("out", result, "ids", ids);
   }
-  const RowPositions found = locate_rows(call, table, IdList::whole(call, "ids", ids), padding_id);
+  const IdList list = IdList::whole(call, "ids", ids);
+  if (!out && table.keyed() == nullptr && result.size() > 0) {
+    const Tensor rows = result.reshape({list.ids.size(), values.shape()[1]});
+    const auto try_gather = [&](Backend& backend, const Stream& stream) {
+      return backend.try_gather(stream, values, list.ids, padding_id, rows);
+    };
+    if (call.run(try_gather)) return result;
+  }
+  const RowPositions found = locate_rows(call, table, list, padding_id);
   write_rows(call, result, [&](const Tensor& rows) {
     call.run([&](Backend& backend, const Stream& stream) {
       backend.gather(stream, values, found.positions, found.padding, rows);

@@ -13,12 +13,13 @@
 namespace rowkit {
 namespace {
 
-/// A checked batch: what to pool for each feature, and where that goes in the result.
+/// A batch, checked but for its ids: what to pool for each feature, and where that goes in the
+/// result.
 class Pooling {
  public:
   Pooling(const Call& call, std::span<const Table> tables, std::span<const Feature> features,
           const FeatureBatch& batch)
-      : call_(call) {
+      : call_(call), ids_(batch.ids) {
     if (features.empty()) call.fail("there are no features, expected at least one");
     for (const Table& table : tables) {
       call.expect_values("a table", table.values());
@@ -48,7 +49,9 @@ class Pooling {
       const IdList list{"ids", batch.ids, cut.first_id, slice(ids, cut.first_id, cut.id_count)};
       Bags bags{cut.offsets, cut.longest, mode};
       if (weights) bags.weights = slice(*weights, cut.first_id, cut.id_count);
-      auto [positions, padding_position] = locate_rows(call, table, list, padding);
+      auto [positions, padding_position] = table.keyed() != nullptr
+                                               ? locate_rows(call, table, list, padding)
+                                               : RowPositions{list.ids, padding};
       parts_.push_back({{table.values(), std::move(positions), padding_position, std::move(bags)},
                         list.ids,
                         table.height(),
@@ -61,16 +64,33 @@ class Pooling {
 
   const Dims& shape() const { return shape_; }
 
-  /// `out` has contiguous rows.
-  void pool_into(const Tensor& out) const {
-    std::vector<PoolJob> jobs;
-    jobs.reserve(parts_.size());
+  /// All the features at once, and one by one only to name a bad id.
+  void check_ids() const {
+    std::vector<IdCheck> lists;
+    lists.reserve(parts_.size());
     for (const Part& part : parts_) {
-      if (Tensor columns = columns_of(out, part); columns.size() > 0) {
-        jobs.emplace_back(part.job).pooled = std::move(columns);
-      }
+      if (part.ids.size() > 0) lists.push_back({part.ids, part.height, part.padding});
     }
-    pool(jobs);
+    if (call_.run([&](Backend& backend, const Stream& stream) {
+          return backend.all_ids_valid(stream, lists);
+        }))
+      return;
+    for (const Part& part : parts_)
+      IdList{"ids", ids_, part.first_id, part.ids}.check(call_, part.height, part.padding);
+  }
+
+  /// After `check_ids`. `out` has contiguous rows.
+  void pool_into(const Tensor& out) const { pool(jobs_for(out)); }
+
+  Tensor pooled() const {
+    Tensor out = call_.empty(shape_);
+    const std::vector<PoolJob> jobs = jobs_for(out);
+    const bool valid = jobs.empty() || call_.run([&](Backend& backend, const Stream& stream) {
+      return backend.try_pool(stream, jobs);
+    });
+    // A feature of width 0 has no job, but its ids count all the same.
+    if (!valid || jobs.size() < parts_.size()) check_ids();
+    return out;
   }
 
   /// One for each feature.
@@ -87,7 +107,7 @@ class Pooling {
       terms.bags = bags;
       if (bags.mode != PoolMode::max || terms.values.size() == 0) continue;
       if (bags.longest > std::numeric_limits<int32_t>::max()) {
-        call_.fail("a bag has ", bags.longest, " ids, expected fewer than 2^31 in the mode max");
+        call_.fail("a bag has 2^31 ids or more, expected fewer in the mode max");
       }
       const DType index = call_.dtype() == DType::float64 ? DType::int64 : DType::int32;
       terms.winners = Tensor::empty(terms.values.shape(), index, call_.device());
@@ -132,9 +152,20 @@ class Pooling {
                      part.first_column * rows.strides()[1]);
   }
 
+  std::vector<PoolJob> jobs_for(const Tensor& out) const {
+    std::vector<PoolJob> jobs;
+    jobs.reserve(parts_.size());
+    for (const Part& part : parts_) {
+      if (Tensor columns = columns_of(out, part); columns.size() > 0)
+        jobs.emplace_back(part.job).pooled = std::move(columns);
+    }
+    return jobs;
+  }
+
   Tensor checked_rows(const Tensor& grad) const {
     call_.expect_values("grad", grad);
     call_.expect_shape("grad", grad, shape_);
+    check_ids();
     return as_rows(call_, grad);
   }
 
@@ -144,6 +175,7 @@ class Pooling {
   }
 
   const Call& call_;
+  Tensor ids_;
   std::vector<Part> parts_;
   Dims shape_;
 };
@@ -169,13 +201,14 @@ Tensor pooled_lookup(const Table& table, const Tensor& ids, const Tensor& offset
                      const PoolOptions& options) {
   const Call call("pooled_lookup", "table", table.values(), Takes::floats);
   const Pooling pooling = one_feature(call, table, ids, offsets, options);
+  if (!options.out) return pooling.pooled();
   Tensor out = call.output(pooling.shape(), options.out);
-  if (options.out) {
-    call.expect_apart("out", out, "table", table.values());
-    call.expect_apart("out", out, "ids", ids);
-    call.expect_apart("out", out, "offsets", offsets);
-    if (options.weights) call.expect_apart("out", out, "weights", *options.weights);
-  }
+  call.expect_apart("out", out, "table", table.values());
+  call.expect_apart("out", out, "ids", ids);
+  call.expect_apart("out", out, "offsets", offsets);
+  if (options.weights) call.expect_apart("out", out, "weights", *options.weights);
+  pooling.check_ids();
+
   write_rows(call, out, [&](const Tensor& rows) { pooling.pool_into(rows); });
   return out;
 }
@@ -202,10 +235,7 @@ Tensor pooled_weights_grad(const Tensor& grad, const Table& table, const Tensor&
 Tensor pool_features(std::span<const Tensor> tables, std::span<const Feature> features,
                      const FeatureBatch& batch) {
   const Call call = features_call("pooled_lookup", tables);
-  const Pooling pooling(call, as_tables(tables), features, batch);
-  Tensor out = call.empty(pooling.shape());
-  pooling.pool_into(out);
-  return out;
+  return Pooling(call, as_tables(tables), features, batch).pooled();
 }
 
 std::vector<TableGrad> pool_features_grad(const Tensor& grad, std::span<const Tensor> tables,

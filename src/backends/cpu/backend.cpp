@@ -73,9 +73,16 @@ class CpuBackend final : public Backend {
                                      int64_t padding) override {
     return cpu::find_bad_id(ids, height, padding);
   }
+  bool all_ids_valid(const Stream& /*stream*/, std::span<const IdCheck> lists) override {
+    return cpu::all_ids_valid(lists);
+  }
   void gather(const Stream& /*stream*/, const Tensor& table, const Tensor& ids, int64_t padding,
               const Tensor& out) override {
-    cpu::gather(table, ids, padding, out);
+    cpu::gather(table, ids, padding, out, cpu::Ids::checked);
+  }
+  bool try_gather(const Stream& /*stream*/, const Tensor& table, const Tensor& ids, int64_t padding,
+                  const Tensor& out) override {
+    return cpu::gather(table, ids, padding, out, cpu::Ids::unchecked);
   }
   void scatter_add(const Stream& /*stream*/, const RowTerms& terms, const Tensor& out) override {
     cpu::scatter_add(terms, out);
@@ -87,7 +94,12 @@ class CpuBackend final : public Backend {
   void update_rows(const Stream& /*stream*/, std::span<const RowUpdate> updates) override {
     cpu::update_rows(updates);
   }
-  void pool(const Stream& /*stream*/, std::span<const PoolJob> jobs) override { cpu::pool(jobs); }
+  void pool(const Stream& /*stream*/, std::span<const PoolJob> jobs) override {
+    cpu::pool(jobs, cpu::Ids::checked);
+  }
+  bool try_pool(const Stream& /*stream*/, std::span<const PoolJob> jobs) override {
+    return cpu::pool(jobs, cpu::Ids::unchecked);
+  }
   void pool_dots(const Stream& /*stream*/, const PoolJob& job, const Tensor& out) override {
     cpu::pool_dots(job, out);
   }

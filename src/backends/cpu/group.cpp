@@ -75,21 +75,21 @@ Runs find_runs(const KeyRange& range, const KeyKernels& kernels, const Key* keys
 }
 
 template <class Key>
-Runs group(const Tensor& ids, const KeyRange& range, int64_t ranges) {
+Runs group(const TermList& list, const KeyRange& range, int64_t ranges) {
+  const Tensor& ids = list.ids();
   // Room for every id in each of many ranges would outgrow the batch, so it grows as needed.
-  int64_t room = std::min(ids.size(), 2 * ids.size() / ranges + 1);
+  int64_t room = std::min(ids.size(), 2 * ids.size() / ranges + kSelectChunk);
   Scratch<Key> selected(room + kKeyGroup);
   int64_t count = 0;
-  for (int64_t begin = 0; begin < ids.size();) {
-    if (room < ids.size() && count > room / 4 * 3) {
+  for (int64_t begin = 0; begin < ids.size(); begin += kSelectChunk) {
+    const int64_t end = std::min(begin + kSelectChunk, ids.size());
+    if (count + end - begin > room) {
       room = std::min(2 * room, ids.size());
       Scratch<Key> larger(room + kKeyGroup);
       std::copy_n(selected.data(), count, larger.data());
       selected = std::move(larger);
     }
-    const int64_t end = std::min(begin + room - count, ids.size());
-    count += select_keys(range, ids.dtype(), begin, end, &selected[count]);
-    begin = end;
+    count += select_keys(list, range, begin, end, &selected[count]);
   }
 
   const KeyKernels kernels = key_kernels(ids.dtype(), sizeof(Key));
@@ -110,9 +110,8 @@ Runs group(const Tensor& ids, const KeyRange& range, int64_t ranges) {
 Runs group_ids(const TermList& list, const KeyRange& range, int64_t ranges) {
   const int bits = bits_for(range.high - range.low) + range.source_bits;
   if (bits >= 64 || !std::in_range<uint32_t>(list.ids().size()))
-    return group<WideKey>(list.ids(), range, ranges);
-  return bits < 32 ? group<uint32_t>(list.ids(), range, ranges)
-                   : group<uint64_t>(list.ids(), range, ranges);
+    return group<WideKey>(list, range, ranges);
+  return bits < 32 ? group<uint32_t>(list, range, ranges) : group<uint64_t>(list, range, ranges);
 }
 
 }  // namespace rowkit::cpu

@@ -6,8 +6,7 @@ namespace rowkit::cpu {
 
 std::vector<KeyRange> split_ids(const TermList& list, int threads) {
   const Tensor& ids = list.ids();
-  KeyRange rest{ids.data(),    list.source_of_each_id(),     list.padding(), 0,
-                list.height(), bits_for(list.source_count())};
+  KeyRange rest{ids.data(), list.padding(), 0, list.height(), bits_for(list.source_count())};
   std::vector<KeyRange> ranges;
   if (threads > 1) {
     const int64_t per_range = std::clamp<int64_t>(ids.size() / threads / 128, 16, 256);

@@ -4,6 +4,7 @@
 // which the threads share and a fixed tree combines: that bounds its rounding error.
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <numeric>
 #include <vector>
 
@@ -22,13 +23,13 @@ constexpr int64_t kLeavesPerTask = 16;
 /// The kernels need contiguous rows. Copies the table, or the rows in use if they are fewer.
 void make_rows_contiguous(PoolJob& job) {
   const int64_t count = job.ids.size();
-  if (view_as_rows(job.table)) return;
+  if (has_contiguous_rows(job.table)) return;
   if (job.table.shape()[0] <= count) {
     job.table = job.table.clone();
     return;
   }
   const Tensor rows = Tensor::empty({count, job.table.shape()[1]}, job.table.dtype());
-  gather(job.table, job.ids, job.padding, rows);
+  gather(job.table, job.ids, job.padding, rows, Ids::checked);
   const Tensor positions = Tensor::empty({count}, DType::int64);
   for (int64_t i = 0; i < count; ++i) {
     positions.data<int64_t>()[i] =
@@ -59,10 +60,19 @@ class Pooler {
   }
 
   /// Of the bags before this one, in bytes moved.
-  int64_t cost_up_to(int64_t bag) const { return (offsets_[bag] + bag) * row_cost(row_bytes_) / 2; }
+  int64_t cost_up_to(int64_t bag) const { return (offsets_[bag] + bag) * cost_per_row(); }
+  int64_t cost_per_row() const { return row_cost(row_bytes_) / 2; }
   int64_t bags() const { return job_.bags.count(); }
   int64_t scratch_bytes() const { return round_up(2 * (sum_row_bytes() + kPadBytes), kLineBytes); }
   int64_t leaf_tasks() const { return std::ssize(leaf_tasks_); }
+
+  bool leaves_are_valid(int64_t task) const {
+    const LeafTask& leaves = leaf_tasks_[static_cast<size_t>(task)];
+    return ids_are_valid(leaves.begin, leaves.end);
+  }
+  bool bags_are_valid(int64_t begin, int64_t end) const {
+    return ids_are_valid(offsets_[begin], offsets_[end]);
+  }
 
   void sum_leaves(int64_t task) const {
     const auto [begin, end, first_leaf] = leaf_tasks_[static_cast<size_t>(task)];
@@ -109,6 +119,11 @@ class Pooler {
     int64_t first_leaf;
   };
 
+  bool ids_are_valid(int64_t begin, int64_t end) const {
+    const DType dtype = job_.ids.dtype();
+    return ids_in_range(job_.ids.data() + begin * size_of(dtype), dtype, end - begin,
+                        job_.table.shape()[0], job_.padding);
+  }
   bool is_lookup() const { return job_.bags.are_single(job_.ids.size()); }
   int64_t sum_row_bytes() const { return job_.table.shape()[1] * sum_bytes_; }
   std::byte* out_row(int64_t bag) const {
@@ -194,7 +209,13 @@ void append_tasks(const Pooler& pooler, int64_t cost, std::vector<Task>& tasks) 
 
 }  // namespace
 
-void pool(std::span<const PoolJob> jobs) {
+bool pool(std::span<const PoolJob> jobs, Ids state) {
+  for (const PoolJob& job : jobs) {
+    // Its rows are about to be copied.
+    if (state == Ids::unchecked && !has_contiguous_rows(job.table) &&
+        find_bad_id(job.ids, job.table.shape()[0], job.padding))
+      return false;
+  }
   const std::vector<Pooler> poolers(jobs.begin(), jobs.end());
   int64_t cost = 0;
   int64_t scratch_bytes = 0;
@@ -206,15 +227,26 @@ void pool(std::span<const PoolJob> jobs) {
   }
   const int threads = threads_for(cost);
   const Scratch<std::byte> scratch(threads * scratch_bytes);
-  parallel_tasks(std::ssize(tasks), threads,
-                 [&](size_t i, int) { tasks[i].pooler->sum_leaves(tasks[i].begin); });
+  std::atomic<bool> all_valid = true;
+  parallel_tasks(std::ssize(tasks), threads, [&](size_t i, int) {
+    const auto [pooler, task, end] = tasks[i];
+    if (state == Ids::unchecked && !pooler->leaves_are_valid(task)) all_valid = false;
+    if (all_valid) pooler->sum_leaves(task);
+  });
 
   tasks.clear();
-  for (const Pooler& pooler : poolers)
-    append_tasks(pooler, ceil_div(cost, task_count(threads)), tasks);
+  for (const Pooler& pooler : poolers) {
+    append_tasks(
+        pooler,
+        std::min(ceil_div(cost, task_count(threads)), 2 * kIdsInCache * pooler.cost_per_row()),
+        tasks);
+  }
   parallel_tasks(std::ssize(tasks), threads, [&](size_t i, int share) {
-    tasks[i].pooler->pool_bags(tasks[i].begin, tasks[i].end, &scratch[share * scratch_bytes]);
+    const auto [pooler, begin, end] = tasks[i];
+    if (state == Ids::unchecked && !pooler->bags_are_valid(begin, end)) all_valid = false;
+    if (all_valid) pooler->pool_bags(begin, end, &scratch[share * scratch_bytes]);
   });
+  return all_valid;
 }
 
 }  // namespace rowkit::cpu

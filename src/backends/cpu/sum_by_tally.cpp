@@ -30,12 +30,11 @@ class RangeTally {
               leaf_rows.data(),
               0};
 
-    constexpr int64_t kChunk = 2048;
-    std::array<uint64_t, kChunk + kKeyGroup> keys;
-    for (int64_t begin = 0; begin < id_count; begin += kChunk) {
-      const int64_t end = std::min(begin + kChunk, id_count);
-      add_terms(tally_, list.rows(), keys.data(),
-                select_keys(range, list.ids().dtype(), begin, end, keys.data()), range.source_bits);
+    std::array<uint64_t, kSelectChunk + kKeyGroup> keys;
+    for (int64_t begin = 0; begin < id_count; begin += kSelectChunk) {
+      const int64_t end = std::min(begin + kSelectChunk, id_count);
+      add_terms(tally_, list.rows(), keys.data(), select_keys(list, range, begin, end, keys.data()),
+                range.source_bits);
     }
     combine_leaves(list.dtype());
   }

@@ -11,19 +11,6 @@
 namespace rowkit::cpu {
 namespace {
 
-/// `fill_bag` may write this many entries past the last bag.
-constexpr int64_t kOvershoot = 8;
-
-/// Writes whole groups of entries, since bags of random lengths would make an exact loop
-/// mispredict.
-void fill_bag(uint64_t* entries, int64_t length, uint64_t source) {
-  int64_t i = 0;
-  do {
-    std::fill_n(entries + i, kOvershoot, source);
-    i += kOvershoot;
-  } while (i < length);
-}
-
 bool has_source_for_each_id(const RowTerms& part) {
   return !part.bags || part.bags->weights || part.winners;
 }
@@ -93,7 +80,11 @@ TermList::TermList(const TableTerms& parts)
   }
   if (parts.size() > 1) join_ids(parts, id_count);
   if (!std::ranges::all_of(parts, [](auto* part) { return has_source_for_each_id(*part); })) {
-    source_of_ = Scratch<uint64_t>(id_count + kOvershoot);
+    if (parts.size() > 1) {
+      joined_starts_ = Scratch<int64_t>(sources + 1);
+      joined_starts_[sources] = id_count;
+    }
+    starts_ = parts.size() > 1 ? joined_starts_.data() : first.bags->offsets.data<int64_t>();
   }
   if (parts.size() > 1 || first.bags->mode != PoolMode::sum || first.bags->weights) {
     sources_ = Scratch<TermSource>(sources);
@@ -109,6 +100,21 @@ TermList::TermList(const TableTerms& parts)
     add_sources(*part, first_id);
     first_id += part->ids.size();
   }
+}
+
+const uint64_t* TermList::list_sources(int64_t begin, int64_t end, uint64_t* sources) const {
+  if (starts_ == nullptr) return nullptr;
+  int64_t source = std::upper_bound(starts_, starts_ + source_count_, begin) - starts_ - 1;
+  for (int64_t at = begin; at < end; ++source) {
+    // In whole groups, since bags of random lengths would make an exact loop mispredict.
+    const int64_t stop = std::min(starts_[source + 1], end);
+    do {
+      std::fill_n(sources + (at - begin), kSourceOvershoot, static_cast<uint64_t>(source));
+      at += kSourceOvershoot;
+    } while (at < stop);
+    at = stop;
+  }
+  return sources;
 }
 
 void TermList::join_ids(const TableTerms& parts, int64_t count) {
@@ -131,8 +137,9 @@ void TermList::add_sources(const RowTerms& part, int64_t first_id) {
   const int64_t first = source_count_;
   source_count_ += count_sources(part);
   const bool each_id = has_source_for_each_id(part);
-  uint64_t* source_of = source_of_.data() == nullptr ? nullptr : &source_of_[first_id];
-  if (each_id && source_of != nullptr) std::iota(source_of, source_of + part.ids.size(), first);
+  if (rows_.sources == nullptr) return;
+  int64_t* starts = joined_starts_.data() == nullptr ? nullptr : &joined_starts_[first];
+  if (each_id && starts != nullptr) std::iota(starts, starts + part.ids.size(), first_id);
 
   const int64_t* offsets = part.bags ? part.bags->offsets.data<int64_t>() : nullptr;
   for (int64_t row = 0; row < part.values.shape()[0]; ++row) {
@@ -140,9 +147,9 @@ void TermList::add_sources(const RowTerms& part, int64_t first_id) {
     const int64_t end = offsets == nullptr ? row + 1 : offsets[row + 1];
     TermSource source{values.data + row * values.stride, 1};
     if (!each_id) {
-      fill_bag(source_of + begin, end - begin, static_cast<uint64_t>(first + row));
+      if (starts != nullptr) starts[row] = first_id + begin;
       source.scale = share_in_bag(part, begin, end);
-      if (rows_.sources != nullptr) sources_[first + row] = source;
+      sources_[first + row] = source;
       continue;
     }
     for (int64_t i = begin; i < end; ++i) {

@@ -10,6 +10,8 @@ namespace rowkit::cpu {
 /// The plain rows of an [n, D] tensor with contiguous rows.
 TermRows plain_rows(const Tensor& values);
 
+inline constexpr int64_t kSourceOvershoot = 8;
+
 /// A table's terms as one list of ids, each with a source: the row that it adds. The ids of a bag
 /// share a source where they can, and no row is copied.
 class TermList {
@@ -29,8 +31,10 @@ class TermList {
   /// Of a row in the compute dtype.
   int64_t sum_row_bytes() const { return rows_.width * size_of(compute_dtype(dtype_)); }
   int64_t source_count() const { return source_count_; }
-  /// Never falling. Null if each id's source is its own position.
-  const uint64_t* source_of_each_id() const { return source_of_.data(); }
+  /// Writes the sources, which never fall, of the ids at [begin, end), and up to kSourceOvershoot
+  /// more. Returns `sources`; or null, having written nothing, if each id's source is its own
+  /// position.
+  const uint64_t* list_sources(int64_t begin, int64_t end, uint64_t* sources) const;
 
  private:
   void join_ids(const TableTerms& parts, int64_t count);
@@ -43,7 +47,9 @@ class TermList {
   DType dtype_;
   TermRows rows_;
   int64_t source_count_ = 0;
-  Scratch<uint64_t> source_of_;
+  /// [source_count_ + 1]: the first id of each source. Null if each has one.
+  const int64_t* starts_ = nullptr;
+  Scratch<int64_t> joined_starts_;
   Scratch<TermSource> sources_;
   Scratch<TermFilter> filters_;
 };

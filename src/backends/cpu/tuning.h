@@ -25,10 +25,13 @@ inline Stores stores_for(int64_t touched_bytes) {
 /// near cache anyway.
 inline int64_t prefetch_distance(int64_t row_bytes, int64_t table_bytes) {
   constexpr int64_t kNearCacheBytes = int64_t{256} << 10;
-  constexpr int64_t kLinesInFlight = 128;
+  static const int64_t kLinesInFlight = getenv("L") ? atoi(getenv("L")) : 128;
   if (table_bytes <= kNearCacheBytes || row_bytes == 0) return 0;
   return std::max<int64_t>(kLinesInFlight / ceil_div(row_bytes, kLineBytes), 2);
 }
+
+/// How many ids to check at a time, so that they are still in the nearest cache when they are used.
+inline constexpr int64_t kIdsInCache = 2048;
 
 /// What reaching one scattered row costs, in the bytes that could be streamed meanwhile.
 inline int64_t row_cost(int64_t row_bytes) { return 2 * row_bytes + 2 * kLineBytes; }

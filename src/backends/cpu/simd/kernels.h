@@ -188,8 +188,6 @@ TermTallier term_tallier(DType dtype, const TermRows& rows);
 /// less `low`, above its source.
 struct KeyRange {
   const void* ids;
-  /// Null if each id's source is its position.
-  const uint64_t* sources;
   int64_t padding;
   int64_t low;
   int64_t high;
@@ -207,8 +205,9 @@ inline constexpr int64_t kKeyGroup = 8;
 
 /// Each works on positions [begin, end), and the last two also read the key before.
 struct KeyKernels {
-  /// Returns how many keys it wrote.
-  int64_t (*select)(const KeyRange& range, int64_t begin, int64_t end, void* keys);
+  /// Returns how many keys it wrote. `sources` starts at `begin`; if null, they are the positions.
+  int64_t (*select)(const KeyRange& range, int64_t begin, int64_t end, const uint64_t* sources,
+                    void* keys);
   bool (*never_fall)(const void* keys, int64_t begin, int64_t end);
   /// Writes the terms at their positions, appends each run that starts, and returns how many did.
   int64_t (*find_runs)(const KeyRange& range, const void* keys, int64_t begin, int64_t end,

@@ -64,7 +64,8 @@ class Keeper {
 };
 
 template <class Key, class Id>
-int64_t select(const KeyRange& key_range, int64_t begin, int64_t end, void* out) {
+int64_t select(const KeyRange& key_range, int64_t begin, int64_t end, const uint64_t* sources,
+               void* out) {
   const D d;
   const KeyRange range = key_range;
   const auto* ids = static_cast<const Id*>(range.ids);
@@ -77,7 +78,7 @@ int64_t select(const KeyRange& key_range, int64_t begin, int64_t end, void* out)
   for (int64_t i = begin; i < end; i += kLanes<D>) {
     const auto id = load_wide(ids + i);
     const Keeper keep(hn::Or(hn::Or(hn::Lt(id, low), hn::Gt(id, last)), hn::Eq(id, padding)));
-    const auto source = range.sources == nullptr ? positions : load_wide(range.sources + i);
+    const auto source = sources == nullptr ? positions : load_wide(sources + (i - begin));
     const auto key = hn::Or(hn::ShiftLeftSame(hn::Sub(id, low), range.source_bits), source);
     const auto kept = hn::BitCast(Unsigned(), keep(key));
     if constexpr (sizeof(Key) == 8) {

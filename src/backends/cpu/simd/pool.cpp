@@ -93,6 +93,7 @@ void sum_bags(const PoolBatch& batch) {
   for (int64_t column = 0; column < batch.table.width; column += kStrip) {
     strip.table.data = batch.table.data + column * kBytes<T>;
     strip.table.width = HWY_MIN(batch.table.width - column, kStrip);
+    strip.table.distance = batch.table.distance * batch.table.width / strip.table.width;
     strip.out = batch.out + column * (batch.counts != nullptr ? kBytes<Sum> : kBytes<T>);
     with_short_row<Sum>(strip.table.width, [&]<class Row>(Row) -> Kernel {
       if (batch.weights != nullptr) return sum_columns<T, Row, void, true>;
