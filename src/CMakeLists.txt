@@ -66,6 +66,8 @@ set_target_properties(rowkit PROPERTIES VISIBILITY_INLINES_HIDDEN ON)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   target_compile_definitions(rowkit PRIVATE
     HWY_WANT_SSSE3 "HWY_DISABLED_TARGETS=~(HWY_AVX3|HWY_AVX2|HWY_SSSE3)")
+  # Prefetches for writing, which every such processor either has or ignores.
+  target_compile_options(rowkit PRIVATE -mprfchw)
 else()
   target_compile_definitions(rowkit PRIVATE HWY_COMPILE_ONLY_STATIC)
 endif()

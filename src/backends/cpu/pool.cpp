@@ -19,6 +19,8 @@ namespace {
 
 constexpr int64_t kLeafIds = 128;
 constexpr int64_t kLeavesPerTask = 16;
+/// A task may read its ids twice, so they should fit a near cache.
+constexpr int64_t kMostTaskCost = int64_t{384} << 10;
 
 /// The kernels need contiguous rows. Copies the table, or the rows in use if they are fewer.
 void make_rows_contiguous(PoolJob& job) {
@@ -60,8 +62,7 @@ class Pooler {
   }
 
   /// Of the bags before this one, in bytes moved.
-  int64_t cost_up_to(int64_t bag) const { return (offsets_[bag] + bag) * cost_per_row(); }
-  int64_t cost_per_row() const { return row_cost(row_bytes_) / 2; }
+  int64_t cost_up_to(int64_t bag) const { return (offsets_[bag] + bag) * row_cost(row_bytes_) / 2; }
   int64_t bags() const { return job_.bags.count(); }
   int64_t scratch_bytes() const { return round_up(2 * (sum_row_bytes() + kPadBytes), kLineBytes); }
   int64_t leaf_tasks() const { return std::ssize(leaf_tasks_); }
@@ -90,7 +91,7 @@ class Pooler {
   void pool_bags(int64_t begin, int64_t end, std::byte* scratch) const {
     if (is_lookup()) {
       const IdRange ids{job_.ids.data() + begin * size_of(job_.ids.dtype()), end - begin,
-                        end - begin};
+                        job_.ids.size() - begin};
       return TableRows(job_.table, job_.ids.dtype(), job_.padding)
           .gather(ids, out_row(begin), job_.pooled.strides()[0]);
     }
@@ -236,10 +237,7 @@ bool pool(std::span<const PoolJob> jobs, Ids state) {
 
   tasks.clear();
   for (const Pooler& pooler : poolers) {
-    append_tasks(
-        pooler,
-        std::min(ceil_div(cost, task_count(threads)), 2 * kIdsInCache * pooler.cost_per_row()),
-        tasks);
+    append_tasks(pooler, std::min(ceil_div(cost, task_count(threads)), kMostTaskCost), tasks);
   }
   parallel_tasks(std::ssize(tasks), threads, [&](size_t i, int share) {
     const auto [pooler, begin, end] = tasks[i];

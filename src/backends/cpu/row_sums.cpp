@@ -86,7 +86,7 @@ void RowSums::for_each_batch(int spare_buffers, int64_t extra_cost,
     for (int64_t begin = task % parts * step; begin < task_end; begin += batch_rows) {
       const int64_t end = std::min(begin + batch_rows, task_end);
       const std::byte* sums = row_bytes == 0 ? buffer : summer_->sums(index, begin, end, buffer);
-      receive({{rows + begin, end - begin, task_end - begin},
+      receive({{rows + begin, end - begin, count - begin},
                first + begin,
                sums,
                buffer + buffer_bytes,

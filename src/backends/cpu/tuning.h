@@ -25,7 +25,7 @@ inline Stores stores_for(int64_t touched_bytes) {
 /// near cache anyway.
 inline int64_t prefetch_distance(int64_t row_bytes, int64_t table_bytes) {
   constexpr int64_t kNearCacheBytes = int64_t{256} << 10;
-  static const int64_t kLinesInFlight = getenv("L") ? atoi(getenv("L")) : 128;
+  constexpr int64_t kLinesInFlight = 256;
   if (table_bytes <= kNearCacheBytes || row_bytes == 0) return 0;
   return std::max<int64_t>(kLinesInFlight / ceil_div(row_bytes, kLineBytes), 2);
 }

@@ -35,7 +35,8 @@ class Updater {
       all_bytes += state.bytes();
     }
     for (const TableRows& array : arrays_) row_bytes_ += array.row_bytes();
-    distance_ = prefetch_distance(row_bytes_, all_bytes);
+    // Each of these lines is both read and written back, so it counts double.
+    distance_ = prefetch_distance(2 * row_bytes_, all_bytes);
   }
 
   int64_t cost_per_row() const { return row_cost(2 * row_bytes_); }

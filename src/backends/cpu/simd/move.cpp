@@ -104,11 +104,12 @@ void move_rows(const IndexedRows& rows) {
   // Copied, since stores through byte pointers could otherwise change the fields.
   const IndexedRows r = rows;
   const auto* ids = static_cast<const Id*>(r.ids);
+  const bool straddles = may_straddle(r.table, r.table_stride, r.row_bytes);
   for_each_ahead(0, r.count, r.visible, r.distance, [&](int64_t i, auto prefetches) ROWKIT_LAMBDA {
     const std::byte* ahead = nullptr;
     if constexpr (prefetches) {
       ahead = row_address(r.table, ids[i + r.distance], r.table_stride);
-      if (Piece::length(r.row_bytes) > 4) prefetch_end(ahead, Piece::length(r.row_bytes), ids + i);
+      if (straddles) prefetch_end(ahead, Piece::length(r.row_bytes), ids + i);
     }
     const auto prefetch = [&](int64_t offset) ROWKIT_LAMBDA {
       if constexpr (prefetches) __builtin_prefetch(ahead + offset);
@@ -143,6 +144,9 @@ bool all_in_range(const void* ids, int64_t count, int64_t height, int64_t paddin
   // An id is in range if neither it nor (last - id) has the sign bit.
   auto signs = hn::Zero(d);
   for_each_vector(d, 0, count, [&](int64_t i, auto... lanes) ROWKIT_LAMBDA {
+    // Long lists are checked piece by piece, between other work that the next piece can arrive
+    // during.
+    __builtin_prefetch(static_cast<const Id*>(ids) + i + HWY_MIN(count, 4096));
     const auto id = load_bits(d, static_cast<const Id*>(ids) + i, lanes...);
     const auto bad = hn::IfThenZeroElse(hn::Eq(id, exempt), hn::Or(id, hn::Sub(last, id)));
     signs = hn::Or(signs, first_lanes(d, bad, lanes...));

@@ -8,6 +8,7 @@
 #define ROWKIT_ROWS_INL_H
 #endif
 
+#include <bit>
 #include <utility>
 
 #include "backends/cpu/simd/lanes-inl.h"
@@ -101,12 +102,23 @@ HWY_INLINE const std::byte* row_address(const std::byte* table, int64_t id, int6
   return reinterpret_cast<const std::byte*>(address);  // NOLINT(performance-no-int-to-ptr)
 }
 
+inline constexpr bool kForWriting = true;
+
 /// For the vector at `offset`. Asking twice for a line that is on its way is not free.
+template <bool kWrites = false>
 HWY_INLINE void prefetch_at(const std::byte* row, int64_t offset) {
-  if (offset % kLineBytes == 0) __builtin_prefetch(row + offset);
+  if (offset % kLineBytes == 0) __builtin_prefetch(row + offset, kWrites);
+}
+
+/// False if no row can need `prefetch_end`, since the rows are aligned.
+HWY_INLINE bool may_straddle(const std::byte* table, int64_t stride, int64_t bytes) {
+  const auto unit =
+      static_cast<intptr_t>(std::bit_ceil(static_cast<uint64_t>(HWY_MIN(bytes, kLineBytes))));
+  return ((reinterpret_cast<intptr_t>(table) | stride) & (unit - 1)) != 0;
 }
 
 /// For the one further line that a row takes if it is not aligned.
+template <bool kWrites = false>
 HWY_INLINE void prefetch_end(const std::byte* row, int64_t bytes, const void* in_cache) {
   const bool crosses =
       (reinterpret_cast<intptr_t>(row) & (kLineBytes - 1)) + ((bytes - 1) & (kLineBytes - 1)) >=
@@ -115,16 +127,12 @@ HWY_INLINE void prefetch_end(const std::byte* row, int64_t bytes, const void* in
   // Chosen with masks, as a branch on it would mispredict.
   const auto address = (reinterpret_cast<intptr_t>(row + bytes - 1) & crossing) |
                        (reinterpret_cast<intptr_t>(in_cache) & ~crossing);
-  __builtin_prefetch(reinterpret_cast<const void*>(address));  // NOLINT(performance-no-int-to-ptr)
+  __builtin_prefetch(reinterpret_cast<const void*>(address),
+                     kWrites);  // NOLINT(performance-no-int-to-ptr)
 }
 
-template <class T, class Row>
-HWY_INLINE void prefetch_short_row(const std::byte* row, int64_t width, const void* in_cache) {
-  Row::each(width, [&](int64_t k, int64_t) ROWKIT_LAMBDA {
-    prefetch_at(row, k * kLanes<typename Row::D> * kBytes<T>);
-  });
-  if (Row::kVectors * kLanes<typename Row::D> > 1) prefetch_end(row, width * kBytes<T>, in_cache);
-}
+HWY_INLINE void prefetch_at(std::nullptr_t /*row*/, int64_t /*offset*/) {}
+HWY_INLINE void prefetch_end(std::nullptr_t /*row*/, int64_t /*bytes*/, const void* /*in_cache*/) {}
 
 /// Calls `visit(i, prefetches)` for each i in [begin, end). `prefetches` is a constant that says
 /// whether item i + distance is below `visible`; never, for a distance of 0.

@@ -35,15 +35,17 @@ void sum_in_registers(std::byte* sums, const TermRows& term_rows, const TermRef*
   Row::each(rows.width, [&](int64_t k, int64_t) ROWKIT_LAMBDA { running[k] = hn::Zero(d); });
   int64_t offset = -rows.width;
   for_each_ahead(0, count, visible, rows.distance, [&](int64_t i, auto prefetches) ROWKIT_LAMBDA {
-    if constexpr (prefetches) {
-      prefetch_short_row<T, Row>(source_at<kScaled>(rows, terms[i + rows.distance] >> 1).row,
-                                 rows.width, terms + i);
-    }
+    const std::byte* ahead =
+        source_at<kScaled>(rows, terms[prefetches ? i + rows.distance : i] >> 1).row;
+    if constexpr (prefetches && kLanes<D> > 1)
+      prefetch_end(ahead, rows.width * kBytes<T>, terms + i);
+
     const TermSource source = source_at<kScaled>(rows, terms[i] >> 1);
     const auto starts = static_cast<int32_t>(terms[i] & 1);
     offset += rows.width & -starts;
     const auto kept = hn::BitCast(d, hn::Set(hn::RebindToSigned<D>(), starts - 1));
     Row::each(rows.width, [&](int64_t k, int64_t column) ROWKIT_LAMBDA {
+      if constexpr (prefetches) prefetch_at(ahead, k * kLanes<D> * kBytes<T>);
       const auto term = scaled<kScaled>(d, load<T>(d, source.row + column * kBytes<T>), source);
       running[k] = hn::Add(hn::And(running[k], kept), term);
       store_bits(d, running[k], sums + (offset + column) * kBytes<Computed<T>>);

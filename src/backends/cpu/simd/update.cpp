@@ -86,10 +86,7 @@ void apply(const RowUpdate& update, const UpdateBatch& rows) {
     };
     const auto prefetch_column = [&](int64_t i) ROWKIT_LAMBDA {
       for_each_ahead_row([&](const std::byte* row, int64_t size)
-                             ROWKIT_LAMBDA { prefetch_at(row, i * size); });
-      // Merged gradients are read where they lie, which may be out of cache.
-      if constexpr (prefetches && !kIs16Bit<T>)
-        prefetch_at(batch.sums + (r + batch.distance) * state_stride, i * kBytes<Sum>);
+                             ROWKIT_LAMBDA { prefetch_at<kForWriting>(row, i * size); });
     };
     const auto compute = [&](int64_t i) ROWKIT_LAMBDA {
       Step<T> step{.weight = {}, .first = hn::Zero(d), .second = hn::Zero(d)};
@@ -126,7 +123,7 @@ void apply(const RowUpdate& update, const UpdateBatch& rows) {
     }
     prefetch_column(i);
     for_each_ahead_row([&](const std::byte* row, int64_t size) ROWKIT_LAMBDA {
-      prefetch_end(row, batch.width * size, batch.rows + r);
+      prefetch_end<kForWriting>(row, batch.width * size, weights);
     });
     write(last, last_step);
   };
