@@ -106,6 +106,11 @@ void tally_terms(Tally& running, const TermRows& term_rows, const uint64_t* keys
     const std::byte* ahead =
         source_at<kScaled>(rows, keys[prefetches ? i + distance : i] & source_mask).row;
     if constexpr (prefetches) prefetch_end(ahead, rows.width * kBytes<T>, keys + i);
+    if constexpr (kVectorBytes < 32) {
+      const auto coming = static_cast<int64_t>(keys[HWY_MIN(i + 24, count - 1)] >> source_bits);
+      __builtin_prefetch(tally.sums + coming * stride, kForWriting);
+      __builtin_prefetch(tally.counts + coming, kForWriting);
+    }
     std::byte* sum = tally.sums + row * stride;
     if (HWY_UNLIKELY(++tally.counts[row] > kLeafTerms)) {
       for (int64_t offset = 0; offset < stride; offset += kVectorBytes) {
