@@ -27,12 +27,13 @@ struct ExchangeTable {
   uint32_t major;
   uint32_t minor;
   const void* previous;
-  const void* allocate;
+  int (*allocate)(DLTensor* like, ManagedTensor** out, void* context,
+                  void (*on_error)(void* context, const char* kind, const char* text));
   int (*export_owned)(void* object, ManagedTensor** out);
   int (*import_owned)(ManagedTensor* tensor, void** out_object);
   /// May be null.
   int (*export_borrowed)(void* object, DLTensor* out);
-  const void* current_stream;
+  int (*current_stream)(int32_t device_type, int32_t index, void** out);
 };
 
 nb::dlpack::dtype dlpack_dtype(DType dtype) {
@@ -78,6 +79,16 @@ Tensor tensor_from(const Argument& argument, const DLTensor& dl, std::shared_ptr
                         std::move(options));
 }
 
+int dlpack_device_type(Device device) {
+  return device.kind == DeviceKind::cuda ? nb::device::cuda::value : nb::device::cpu::value;
+}
+
+std::shared_ptr<ManagedTensor> owned(ManagedTensor* managed) {
+  return {managed, [](ManagedTensor* held) {
+            if (held->deleter != nullptr) held->deleter(held);
+          }};
+}
+
 /// A tensor on its way to another framework, which frees it through the deleter.
 struct Exported {
   explicit Exported(const Tensor& source)
@@ -86,7 +97,7 @@ struct Exported {
     managed.context = this;
     managed.deleter = [](ManagedTensor* self) { delete static_cast<Exported*>(self->context); };
     managed.tensor.data = source.data();
-    managed.tensor.device = {nb::device::cpu::value, 0};
+    managed.tensor.device = {dlpack_device_type(source.device()), source.device().index};
     managed.tensor.ndim = source.rank();
     managed.tensor.dtype = dlpack_dtype(source.dtype());
     managed.tensor.shape = shape.begin();
@@ -125,7 +136,9 @@ class Producer : public Framework {
     if (is_lazily_negated_.is_valid() && is_lazily_negated_(argument.object).is(Py_True)) {
       argument.fail<ValueError>("is a lazily negated view; call resolve_neg() on it");
     }
-    return view_memory(argument);
+    Tensor tensor = view_memory(argument);
+    if (!tensor.device().is_cpu()) set_caller(caller_on(tensor.device()));
+    return tensor;
   }
 
   nb::object wrap(const Tensor& tensor) const override {
@@ -136,7 +149,7 @@ class Producer : public Framework {
     const DLTensor& dl = exported->managed.tensor;
     return from_dlpack_(nb::ndarray<nb::array_api>(dl.data, static_cast<size_t>(dl.ndim),
                                                    reinterpret_cast<const size_t*>(dl.shape), owner,
-                                                   dl.strides, dl.dtype, dl.device.device_type));
+                                                   dl.strides, dl.dtype, dl.device.device_type, dl.device.device_id));
   }
 
   void mark_written(std::span<const nb::handle> objects) const final {
@@ -151,6 +164,9 @@ class Producer : public Framework {
   }
 
  protected:
+  /// `__dlpack__`, given no stream, makes an array ready for the default one.
+  virtual Caller caller_on(Device device) const { return {{device}}; }
+
   virtual Tensor view_memory(const Argument& argument) const {
     // Autograd's tensors refuse to be exported while it tracks them.
     const nb::object plain =
@@ -186,7 +202,7 @@ class Producer : public Framework {
 };
 
 /// A producer with the C exchange table, which takes a tenth of the time of `__dlpack__`.
-class Exchanger final : public Producer {
+class Exchanger final : public Producer, DeviceAllocator {
  public:
   Exchanger(nb::handle sample, const ExchangeTable& table) : Producer(sample), table_(table) {}
 
@@ -198,6 +214,33 @@ class Exchanger final : public Producer {
   }
 
  private:
+  Caller caller_on(Device device) const override {
+    void* stream = nullptr;
+    if (table_.current_stream(dlpack_device_type(device), device.index, &stream) != 0) {
+      throw nb::python_error();
+    }
+    return {{device, stream}, this};
+  }
+
+  /// Needs no interpreter lock. The framework allocates for its current stream, which is `stream`.
+  std::shared_ptr<void> allocate(const Stream& stream, size_t bytes) const override {
+    auto size = static_cast<int64_t>(bytes);
+    DLTensor like;
+    like.device = {dlpack_device_type(stream.device), stream.device.index};
+    like.dtype = nb::dtype<uint8_t>();
+    like.ndim = 1;
+    like.shape = &size;
+    ManagedTensor* managed = nullptr;
+    std::string reason;
+    const auto note = [](void* context, const char* /*kind*/, const char* text) {
+      *static_cast<std::string*>(context) = text;
+    };
+    if (table_.allocate(&like, &managed, &reason, note) != 0) {
+      fail<MemoryError>("cannot allocate ", bytes, " bytes on ", stream.device, ": ", reason);
+    }
+    return {owned(managed), static_cast<std::byte*>(managed->tensor.data) + managed->tensor.byte_offset};
+  }
+
   Tensor view_memory(const Argument& argument) const override {
     if (table_.export_borrowed != nullptr) {
       DLTensor dl;
@@ -206,9 +249,7 @@ class Exchanger final : public Producer {
     }
     ManagedTensor* managed = nullptr;
     if (table_.export_owned(argument.object.ptr(), &managed) != 0) refuse(argument);
-    const std::shared_ptr<ManagedTensor> owner(managed, [](ManagedTensor* held) {
-      if (held->deleter != nullptr) held->deleter(held);
-    });
+    const std::shared_ptr<ManagedTensor> owner = owned(managed);
     const Tensor tensor = tensor_from(argument, managed->tensor, owner);
     constexpr uint64_t kReadOnly = 1;
     return (managed->flags & kReadOnly) != 0 ? tensor.read_only() : tensor;

@@ -19,6 +19,9 @@ struct PyOptimizer {
   nb::object table;
   const Framework* framework;
   optim::Optimizer optimizer;
+
+  /// This also makes the framework's stream the current one.
+  Tensor view_table() const { return framework->view({name, "table", table}); }
 };
 
 /// A C++ type for each Python class.
@@ -38,12 +41,13 @@ void step(PyOptimizer& self, nb::handle grad) {
   const auto* rows = instance_of<PySparseRows>(grad);
   if (rows == nullptr) Argument{self.name, "grad", grad}.fail_type("a SparseRows");
   const SparseRows sparse = rows->view(self.name);
-  self.optimizer.set_table(self.framework->view({self.name, "table", self.table}));
+  self.optimizer.set_table(self.view_table());
   run_released(product(sparse.values().size(), 2), [&] { self.optimizer.step(sparse); });
   self.framework->mark_written(std::array<nb::handle, 1>{self.table});
 }
 
 nb::dict state_dict(const PyOptimizer& self) {
+  self.view_table();
   const optim::State state = run_released(kUnbounded, [&] { return self.optimizer.state_dict(); });
   const optim::Options& options = state.options;
   nb::dict result;
@@ -85,6 +89,7 @@ void load_state_dict(PyOptimizer& self, nb::handle mapping) {
   });
 
   if (state.step < 0) fail<ValueError>(self.name, ": the state has no step");
+  self.view_table();
   run_released(kUnbounded, [&] { self.optimizer.load_state_dict(state); });
 }
 
@@ -117,6 +122,7 @@ void bind_optimizers(nb::module_& module) {
       .def_prop_rw(
           "lr", [](const PyOptimizer& self) { return self.optimizer.options().lr.value_or(0); },
           [](PyOptimizer& self, nb::handle lr) {
+            self.view_table();
             self.optimizer.set_lr(to_real({self.name, "lr", lr}));
           })
       .def("step", step, any("grad"), "Sums the repeats in a SparseRows, and updates its rows.")

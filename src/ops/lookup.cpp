@@ -56,11 +56,18 @@ Tensor lookup_in(const Call& call, const Table& table, const Tensor& ids, const 
       });
     });
   };
-  if (call.async() != nullptr && table.keyed() == nullptr && !out) {
-    list.check_during(call, {table.height(), padding_id}, [&] { gather({list.ids, padding_id}); });
-  } else {
-    gather(locate_rows(call, table, list, padding_id));
+  if (!out && table.keyed() == nullptr && result.size() > 0) {
+    if (call.async() != nullptr) {
+      list.check_during(call, {table.height(), padding_id}, [&] { gather({list.ids, padding_id}); });
+      return result;
+    }
+    const Tensor rows = result.reshape({list.ids.size(), values.shape()[1]});
+    const auto try_gather = [&](Backend& backend, const Stream& stream) {
+      return backend.try_gather(stream, values, list.ids, padding_id, rows);
+    };
+    if (call.run(try_gather)) return result;
   }
+  gather(locate_rows(call, table, list, padding_id));
   return result;
 }
 

@@ -14,13 +14,13 @@
 namespace rowkit {
 namespace {
 
-/// A batch: what to pool for each feature, and where that goes in the result. Its ids and offsets
-/// are checked at once, or else on the device, as part of whichever method is called.
+/// A batch, checked but for its ids: what to pool for each feature, and where that goes in the
+/// result.
 class Pooling {
  public:
   Pooling(const Call& call, std::span<const Table> tables, std::span<const Feature> features,
           const FeatureBatch& batch)
-      : call_(call), batch_(batch) {
+      : call_(call), ids_(batch.ids) {
     if (features.empty()) call.fail("there are no features, expected at least one");
     for (const Table& table : tables) {
       call.expect_values("a table", table.values());
@@ -28,10 +28,10 @@ class Pooling {
     }
     call.expect_ids("ids", batch.ids);
     if (call.async() != nullptr && std::ranges::none_of(tables, &Table::keyed)) {
-      screening_ = plan_screening(call, batch, std::ssize(features));
+      if (auto bags = plan_screening(call, batch, std::ssize(features))) screened_ = {batch, *std::move(bags)};
     }
     const std::vector<FeatureBags> cuts =
-        screening_ ? window_bags(screening_->offsets, batch.ids.size(), std::ssize(features))
+        screened_ ? window_bags(screened_->bags.offsets, batch.ids.size(), std::ssize(features))
                    : split_bags(call, batch, std::ssize(features));
     const Tensor ids = call.flat(batch.ids);
     std::optional<Tensor> weights;
@@ -53,9 +53,11 @@ class Pooling {
       const Table& table = tables[static_cast<size_t>(index)];
       const int64_t padding = Padding{padding_idx}.resolve(call, table.height());
       const IdList list{"ids", batch.ids, cut.first_id, slice(ids, cut.first_id, cut.id_count)};
-      Bags bags{cut.offsets, cut.longest, mode, {}, screening_.has_value()};
+      Bags bags{cut.offsets, cut.longest, mode, {}, screened_.has_value()};
       if (weights) bags.weights = slice(*weights, cut.first_id, cut.id_count);
-      auto [positions, padding_position] = screening_ ? RowPositions{list.ids, padding} : locate_rows(call, table, list, padding);
+      auto [positions, padding_position] = table.keyed() != nullptr
+                                               ? locate_rows(call, table, list, padding)
+                                               : RowPositions{list.ids, padding};
       parts_.push_back({{table.values(), std::move(positions), padding_position, std::move(bags)},
                         list.ids,
                         table.height(),
@@ -68,12 +70,38 @@ class Pooling {
 
   const Dims& shape() const { return shape_; }
 
-  /// Fills `out`, at any strides. Only a new one may be written before the check has passed.
-  void pool_into(const Tensor& out, bool is_new) const {
-    const auto write = [&] { write_rows(call_, out, [&](const Tensor& rows) { pool_rows(rows); }); };
-    if (is_new) return check_during(write);
-    check_during([] {});
-    write();
+  /// All the features at once, and one by one only to name a bad id.
+  void check_ids() const {
+    if (screened_) return screen(*screened_, [] {});
+    std::vector<IdCheck> lists;
+    lists.reserve(parts_.size());
+    for (const Part& part : parts_) {
+      if (part.ids.size() > 0) lists.push_back({part.ids, part.height, part.padding});
+    }
+    if (call_.run([&](Backend& backend, const Stream& stream) {
+          return backend.all_ids_valid(stream, lists);
+        }))
+      return;
+    for (const Part& part : parts_)
+      IdList{"ids", ids_, part.first_id, part.ids}.check(call_, part.height, part.padding);
+  }
+
+  /// After `check_ids`. `out` has contiguous rows.
+  void pool_into(const Tensor& out) const { pool(jobs_for(out)); }
+
+  Tensor pooled() const {
+    Tensor out = call_.empty(shape_);
+    const std::vector<PoolJob> jobs = jobs_for(out);
+    if (screened_) {
+      screen(*screened_, [&] { pool(jobs); });
+      return out;
+    }
+    const bool valid = jobs.empty() || call_.run([&](Backend& backend, const Stream& stream) {
+      return backend.try_pool(stream, jobs);
+    });
+    // A feature of width 0 has no job, but its ids count all the same.
+    if (!valid || jobs.size() < parts_.size()) check_ids();
+    return out;
   }
 
   /// One for each feature.
@@ -90,7 +118,7 @@ class Pooling {
       terms.bags = bags;
       if (bags.mode != PoolMode::max || terms.values.size() == 0) continue;
       if (bags.longest > std::numeric_limits<int32_t>::max()) {
-        call_.fail("a bag has ", bags.longest, " ids, expected fewer than 2^31 in the mode max");
+        call_.fail("a bag has 2^31 ids or more, expected fewer in the mode max");
       }
       const DType index = call_.dtype() == DType::float64 ? DType::int64 : DType::int32;
       terms.winners = Tensor::empty(terms.values.shape(), index, call_.device());
@@ -116,6 +144,12 @@ class Pooling {
   }
 
  private:
+  /// A batch whose offsets too are yet to be checked, and only on the device.
+  struct Screened {
+    FeatureBatch batch;
+    BagScreening bags;
+  };
+
   struct Part {
     /// Its ids are positions among the stored rows, which differ from `ids` in a keyed table.
     PoolJob job;
@@ -135,37 +169,35 @@ class Pooling {
                      part.first_column * rows.strides()[1]);
   }
 
-  /// `out` has contiguous rows.
-  void pool_rows(const Tensor& out) const {
-    std::vector<PoolJob> jobs;
-    jobs.reserve(parts_.size());
-    for (const Part& part : parts_) {
-      if (Tensor columns = columns_of(out, part); columns.size() > 0) {
-        jobs.emplace_back(part.job).pooled = std::move(columns);
-      }
-    }
-    pool(jobs);
-  }
-
-  void check_during(Callback<> meanwhile) const {
-    if (!screening_) return meanwhile();
+  /// Checks the offsets and the ids on the device, and `meanwhile` queues work behind that.
+  void screen(const Screened& screened, Callback<> meanwhile) const {
     std::vector<IdBounds> bounds;
     bounds.reserve(parts_.size());
     for (const Part& part : parts_) bounds.push_back({part.height, part.padding});
     const Tensor& ids = parts_[0].ids;
-    if (call_.screen(ids, bounds, screening_, meanwhile)) return;
+    if (call_.screen(ids, bounds, screened.bags, meanwhile)) return;
     // The device says only that something is wrong. The host's checks say what.
-    for (size_t i = 0; const FeatureBags& cut : split_bags(call_, batch_, std::ssize(parts_))) {
-      const IdList list{"ids", batch_.ids, cut.first_id, slice(ids, cut.first_id, cut.id_count)};
+    for (size_t i = 0; const FeatureBags& cut : split_bags(call_, screened.batch, std::ssize(parts_))) {
+      const IdList list{"ids", ids_, cut.first_id, slice(ids, cut.first_id, cut.id_count)};
       list.check_at_once(call_, bounds[i].height, bounds[i].padding);
       ++i;
     }
   }
 
+  std::vector<PoolJob> jobs_for(const Tensor& out) const {
+    std::vector<PoolJob> jobs;
+    jobs.reserve(parts_.size());
+    for (const Part& part : parts_) {
+      if (Tensor columns = columns_of(out, part); columns.size() > 0)
+        jobs.emplace_back(part.job).pooled = std::move(columns);
+    }
+    return jobs;
+  }
+
   Tensor checked_rows(const Tensor& grad) const {
     call_.expect_values("grad", grad);
     call_.expect_shape("grad", grad, shape_);
-    check_during([] {});
+    check_ids();
     return as_rows(call_, grad);
   }
 
@@ -175,8 +207,8 @@ class Pooling {
   }
 
   const Call& call_;
-  FeatureBatch batch_;
-  std::optional<BagScreening> screening_;
+  Tensor ids_;
+  std::optional<Screened> screened_;
   std::vector<Part> parts_;
   Dims shape_;
 };
@@ -202,14 +234,15 @@ Tensor pooled_lookup(const Table& table, const Tensor& ids, const Tensor& offset
                      const PoolOptions& options) {
   const Call call("pooled_lookup", "table", table.values(), Takes::floats);
   const Pooling pooling = one_feature(call, table, ids, offsets, options);
+  if (!options.out) return pooling.pooled();
   Tensor out = call.output(pooling.shape(), options.out);
-  if (options.out) {
-    call.expect_apart("out", out, "table", table.values());
-    call.expect_apart("out", out, "ids", ids);
-    call.expect_apart("out", out, "offsets", offsets);
-    if (options.weights) call.expect_apart("out", out, "weights", *options.weights);
-  }
-  pooling.pool_into(out, !options.out);
+  call.expect_apart("out", out, "table", table.values());
+  call.expect_apart("out", out, "ids", ids);
+  call.expect_apart("out", out, "offsets", offsets);
+  if (options.weights) call.expect_apart("out", out, "weights", *options.weights);
+  pooling.check_ids();
+
+  write_rows(call, out, [&](const Tensor& rows) { pooling.pool_into(rows); });
   return out;
 }
 
@@ -235,10 +268,7 @@ Tensor pooled_weights_grad(const Tensor& grad, const Table& table, const Tensor&
 Tensor pool_features(std::span<const Tensor> tables, std::span<const Feature> features,
                      const FeatureBatch& batch) {
   const Call call = features_call("pooled_lookup", tables);
-  const Pooling pooling(call, as_tables(tables), features, batch);
-  Tensor out = call.empty(pooling.shape());
-  pooling.pool_into(out, true);
-  return out;
+  return Pooling(call, as_tables(tables), features, batch).pooled();
 }
 
 std::vector<TableGrad> pool_features_grad(const Tensor& grad, std::span<const Tensor> tables,

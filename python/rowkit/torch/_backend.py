@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from pathlib import Path
 
 import torch
 from torch import Tensor, nn
@@ -15,11 +16,21 @@ FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 PLAIN_TYPES = (Tensor, nn.Parameter, FusedTable)
 
 _HUGE_PAGE_BYTES = 2 << 20
+# Asking for the devices would start the driver, after which a process cannot fork. A build of
+# PyTorch for AMD's GPUs also calls its tensors CUDA ones.
+_HAS_CUDA = (
+    torch.version.cuda is not None and Path(_core.__file__).with_name("librowkit_cuda.so").exists()
+)
 
 
 def has_backend(tensor: Tensor) -> bool:
     """Whether rowkit has a back end for this tensor's device."""
-    return tensor.is_cpu
+    return tensor.is_cpu or (_HAS_CUDA and tensor.is_cuda)
+
+
+def is_replayable(tensor: Tensor) -> bool:
+    """Whether a graph may replay work on its device, so that what varies must be kept there."""
+    return tensor.is_cuda
 
 
 def is_intercepted() -> bool:
@@ -52,7 +63,8 @@ def allocate(
 ) -> Tensor:
     """As `torch.empty`, but a large array lies in huge pages, which speeds up random access."""
     cell = torch.empty((1,) * len(shape), device=device, dtype=dtype)
-    if math.prod(shape) * cell.itemsize < _HUGE_PAGE_BYTES or not serves(cell, cell):
+    is_large = math.prod(shape) * cell.itemsize >= _HUGE_PAGE_BYTES
+    if not (is_large and cell.is_cpu and serves(cell, cell)):
         return cell.new_empty(shape)
     array: Tensor = _core.tile(cell.zero_(), shape)
     return array

@@ -18,7 +18,7 @@ from torch.optim.optimizer import (
 
 from rowkit import _core
 from rowkit.torch import _fused
-from rowkit.torch._backend import allocate, compute_dtype, has_backend
+from rowkit.torch._backend import allocate, compute_dtype, has_backend, is_replayable
 from rowkit.torch._sparse import Terms, as_matrix, term_of
 
 Rule: TypeAlias = Literal["SGD", "Adagrad", "RowwiseAdagrad", "Adam"]
@@ -56,8 +56,9 @@ class _Batch:
         self.options = options
         self.tables: list[Tensor] = []
         self.arrays: list[list[Tensor]] = []
-        self.steps: list[int] = []
+        self.steps: list[int | tuple[int | Tensor, Tensor | None, float]] = []
         self.grads: list[Terms | Tensor] = []
+        # Those whose step is counted on the host.
         self.states: list[dict[str, Any]] = []
         # (parameter, the rows of its sparse `.grad`), which nothing has checked yet.
         self.sparse: list[tuple[Tensor, Tensor]] = []
@@ -103,7 +104,7 @@ class RowOptimizer(Optimizer):
                     f"{type(self).__name__}: {name} is {group[name]}, which is not supported{hint}"
                 )
         return {
-            "lr": float(group["lr"]),
+            "lr": float(group["lr"]) if _device_rate(group) is None else 0.0,
             "decoupled_weight_decay": group["decoupled_weight_decay"],
             "seed": group["seed"],
         }
@@ -142,6 +143,8 @@ class RowOptimizer(Optimizer):
             if step < 0 or not step.is_integer():
                 raise ValueError(f"{name}: the saved step is {step}, expected a count")
             state["step"] = int(step)
+        if is_replayable(param):
+            state["step"] = torch.tensor(state["step"], device=param.device)
         for key in self._arrays:
             array = state[key] = allocate(shape, param.device, compute_dtype(param.dtype))
             if not saved:
@@ -163,6 +166,19 @@ class RowOptimizer(Optimizer):
         except Exception:
             self.param_groups.pop()
             raise
+
+    def state_dict(self) -> StateDict:
+        """A step count that is kept on a device is a plain number there."""
+
+        def with_plain_steps(_: Optimizer, saved: StateDict) -> StateDict:
+            states = {
+                key: {**state, "step": int(state["step"])} if "step" in state else state
+                for key, state in saved["state"].items()
+            }
+            return {**saved, "state": states}
+
+        with self.register_state_dict_post_hook(with_plain_steps, prepend=True):
+            return super().state_dict()
 
     def load_state_dict(self, state_dict: StateDict) -> None:
         def hide(_: Optimizer, loaded: StateDict) -> StateDict:
@@ -236,13 +252,11 @@ class RowOptimizer(Optimizer):
         options = self._options(group)
         batch = _batch_for(batches, options)
         maximize, lr_decay, names = group["maximize"], group.get("lr_decay"), self._arrays
+        device_rate = _device_rate(group)
         for param in group["params"]:
             state = self.state[param]
             if not state:
                 state.update(self._new_state(param, group))
-            if lr_decay:
-                rate = options["lr"] / (1 + state["step"] * lr_decay)
-                batch = _batch_for(batches, {**options, "lr": rate})
             grad: Terms | Tensor = _fused.waiting_terms(param)
             if not grad:
                 stored = param.grad
@@ -263,9 +277,19 @@ class RowOptimizer(Optimizer):
                 grad = as_matrix(grad) if isinstance(grad, Tensor) else grad
             batch.tables.append(table)
             batch.arrays.append(arrays)
-            batch.steps.append(state["step"] + 1)
+            step = state["step"]
+            if type(step) is int:
+                step += 1
+                batch.states.append(state)
+            is_plain = type(step) is int and device_rate is None and not lr_decay
+            batch.steps.append(step if is_plain else (step, device_rate, lr_decay or 0.0))
             batch.grads.append(_negated(table, grad) if maximize else grad)
-            batch.states.append(state)
+
+
+def _device_rate(group: Mapping[str, Any]) -> Tensor | None:
+    """A learning rate that only the device reads, so that a captured step follows it."""
+    lr = group["lr"]
+    return lr if isinstance(lr, Tensor) and is_replayable(lr) else None
 
 
 def _negated(table: Tensor, grad: Terms | Tensor) -> Terms | Tensor:
