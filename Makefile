@@ -2,6 +2,10 @@
 PYTHON ?= python3
 JOBS ?= $(shell nproc)
 FBGEMM_VENV ?= build/fbgemm-venv
+# Whether `make install` builds the CUDA back end, which is of no use without a driver.
+CUDA ?= $(if $(shell command -v nvidia-smi),ON,OFF)
+GPU_DEPS ?= build/gpu-deps
+GPU_PACKAGES := libgmock-dev libgtest-dev libhwy-dev libhwy1 libpthreadpool-dev libpthreadpool0
 
 BIN := .venv/bin
 # Stamps live in .venv, so that deleting it starts the set-up again.
@@ -9,10 +13,12 @@ DONE := .venv/done
 PACKAGES := cmake g++ libhwy-dev libpthreadpool-dev ninja-build python3-dev python3-venv
 SOURCES := CMakeLists.txt pyproject.toml \
   $(shell find bindings cmake include python src -type f -not -name '*.pyc')
-CPP_FILES := $(shell find bench bindings examples include src tests -name '*.cpp' -o -name '*.h')
+CPP_FILES := $(shell find bench bindings examples include src tests -name '*.cpp' -o -name '*.h' \
+  -o -name '*.cu' -o -name '*.cuh')
 CONFIGURE := cmake -S . -G Ninja -DROWKIT_TESTS=ON --log-level=WARNING
 
 .PHONY: demo example test test-cpp test-python bench sanitize lint format install clean
+.PHONY: gpu-check gpu-deps
 .SECONDARY:
 
 demo: install $(DONE)/group-demo
@@ -28,6 +34,9 @@ test-cpp: $(DONE)/gtest
 	cmake --build build/cpp -j $(JOBS)
 	ctest --test-dir build/cpp -j $(JOBS) --output-on-failure
 
+# `make test-cpp` builds these two. Without them, the tests that load them are skipped.
+test-python: export ROWKIT_CUDA_EMULATED = $(abspath build/cpp/tests/cpp/cuda/librowkit_cuda_emulated.so)
+test-python: export ROWKIT_CUDA_MODULE = $(abspath build/cpp/src/librowkit_cuda.so)
 test-python: install $(DONE)/group-test
 	$(BIN)/python -m pytest -q
 
@@ -35,8 +44,18 @@ bench: install $(DONE)/group-bench
 	@$(MAKE) -s $(FBGEMM_VENV)/done || echo "FBGEMM could not be installed; going on without it."
 	$(BIN)/python -m bench --fbgemm-python $(FBGEMM_VENV)/bin/python $(BENCH_FLAGS)
 
+# Needs no network and no .venv; see docs/cuda.md.
+gpu-check:
+	JOBS=$(JOBS) scripts/gpu-check $(PYTHON) $(GPU_DEPS)
+
+gpu-deps:
+	mkdir -p $(GPU_DEPS)
+	cd $(GPU_DEPS) && apt-get download $(GPU_PACKAGES) && \
+	  for package in *.deb; do dpkg-deb -x $$package . && rm $$package; done
+	$(PYTHON) -m pip install -q --upgrade --target $(GPU_DEPS)/python 'nanobind>=3.1,<4'
+
 sanitize: $(DONE)/gtest
-	$(CONFIGURE) -B build/sanitize -DROWKIT_SANITIZE=address,undefined \
+	$(CONFIGURE) -B build/sanitize -DROWKIT_SANITIZE=address,undefined -DROWKIT_CUDA=OFF \
 	  -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS='-O1 -g1'
 	cmake --build build/sanitize -j $(JOBS)
 	ctest --test-dir build/sanitize -j $(JOBS) --output-on-failure
@@ -46,7 +65,8 @@ lint: $(DONE)/gtest $(DONE)/group-build $(DONE)/group-lint
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	@$(BIN)/clang-format --dry-run -Werror $(CPP_FILES)
-	$(CONFIGURE) -B build/lint -DROWKIT_PYTHON=ON -DPython_EXECUTABLE=$(abspath $(BIN))/python
+	$(CONFIGURE) -B build/lint -DROWKIT_CUDA=OFF -DROWKIT_PYTHON=ON \
+	  -DPython_EXECUTABLE=$(abspath $(BIN))/python
 	@printf '%s\n' $(filter %.cpp,$(CPP_FILES)) | \
 	  xargs -P $(JOBS) -n 1 $(BIN)/clang-tidy --quiet -p build/lint
 
@@ -82,5 +102,6 @@ $(FBGEMM_VENV)/done: pyproject.toml
 
 $(DONE)/rowkit: $(SOURCES) $(DONE)/group-build
 	@echo "Building rowkit; the first time takes about a minute."
-	$(BIN)/pip install -q --no-build-isolation -C build-dir=build/python .
+	$(BIN)/pip install -q --no-build-isolation -C build-dir=build/python \
+	  -C cmake.define.ROWKIT_CUDA=$(CUDA) .
 	@touch $@

@@ -147,9 +147,9 @@ class Producer : public Framework {
     const nb::capsule owner(exported,
                             [](void* held) noexcept { delete static_cast<Exported*>(held); });
     const DLTensor& dl = exported->managed.tensor;
-    return from_dlpack_(nb::ndarray<nb::array_api>(dl.data, static_cast<size_t>(dl.ndim),
-                                                   reinterpret_cast<const size_t*>(dl.shape), owner,
-                                                   dl.strides, dl.dtype, dl.device.device_type, dl.device.device_id));
+    return from_dlpack_(nb::ndarray<nb::array_api>(
+        dl.data, static_cast<size_t>(dl.ndim), reinterpret_cast<const size_t*>(dl.shape), owner,
+        dl.strides, dl.dtype, dl.device.device_type, dl.device.device_id));
   }
 
   void mark_written(std::span<const nb::handle> objects) const final {
@@ -238,7 +238,8 @@ class Exchanger final : public Producer, DeviceAllocator {
     if (table_.allocate(&like, &managed, &reason, note) != 0) {
       fail<MemoryError>("cannot allocate ", bytes, " bytes on ", stream.device, ": ", reason);
     }
-    return {owned(managed), static_cast<std::byte*>(managed->tensor.data) + managed->tensor.byte_offset};
+    return {owned(managed),
+            static_cast<std::byte*>(managed->tensor.data) + managed->tensor.byte_offset};
   }
 
   Tensor view_memory(const Argument& argument) const override {

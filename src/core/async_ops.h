@@ -48,7 +48,8 @@ struct Screening {
 
 /// A back end that has these gives more guarantees for its primitives. They take ids that nobody
 /// has checked: a bad one gives a row of zeros and no gradient. They take windowed Bags,
-/// `scatter_add` too. `update_rows` follows each update's `schedule`, and takes updates without terms.
+/// `scatter_add` too. `update_rows` follows each update's `schedule`, and takes updates without
+/// terms.
 class AsyncOps {
  public:
   virtual ~AsyncOps() = default;

@@ -44,7 +44,9 @@ struct Bags {
 
   int64_t count() const { return offsets.size() - 1; }
   /// Whether pooling is plain lookup.
-  bool are_single(int64_t ids) const { return longest == 1 && ids == count() && !weights && !windowed; }
+  bool are_single(int64_t ids) const {
+    return longest == 1 && ids == count() && !weights && !windowed;
+  }
 };
 
 struct PoolJob {

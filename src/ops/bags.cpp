@@ -121,7 +121,8 @@ std::optional<BagScreening> plan_screening(const Call& call, const FeatureBatch&
   const bool by_rows = batch.format == BagFormat::rows;
   const Tensor& given = batch.bags;
   if (batch.ids.rank() != (by_rows ? 2 : 1)) return {};
-  if (!by_rows && (given.rank() != 1 || !is_integer(given.dtype()) || given.device() != call.device())) {
+  if (!by_rows &&
+      (given.rank() != 1 || !is_integer(given.dtype()) || given.device() != call.device())) {
     return {};
   }
   const int64_t bags =

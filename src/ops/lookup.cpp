@@ -58,7 +58,8 @@ Tensor lookup_in(const Call& call, const Table& table, const Tensor& ids, const 
   };
   if (!out && table.keyed() == nullptr && result.size() > 0) {
     if (call.async() != nullptr) {
-      list.check_during(call, {table.height(), padding_id}, [&] { gather({list.ids, padding_id}); });
+      list.check_during(call, {table.height(), padding_id},
+                        [&] { gather({list.ids, padding_id}); });
       return result;
     }
     const Tensor rows = result.reshape({list.ids.size(), values.shape()[1]});

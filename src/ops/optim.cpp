@@ -117,7 +117,7 @@ RowUpdate plan_update(Rule rule, const Options& options, const TableStep& step) 
                    .betas = options.betas,
                    .seed = options.seed,
                    .step = step.step,
- .schedule = plan_schedule(call, rule, options, step)};
+                   .schedule = plan_schedule(call, rule, options, step)};
   for (const RowTerms* terms : update.terms)
     call.expect_apart("table", step.table, "grad", terms->values);
   if (call.async() == nullptr) follow_schedule(update);

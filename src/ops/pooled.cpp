@@ -28,11 +28,12 @@ class Pooling {
     }
     call.expect_ids("ids", batch.ids);
     if (call.async() != nullptr && std::ranges::none_of(tables, &Table::keyed)) {
-      if (auto bags = plan_screening(call, batch, std::ssize(features))) screened_ = {batch, *std::move(bags)};
+      if (auto bags = plan_screening(call, batch, std::ssize(features)))
+        screened_ = {batch, *std::move(bags)};
     }
     const std::vector<FeatureBags> cuts =
         screened_ ? window_bags(screened_->bags.offsets, batch.ids.size(), std::ssize(features))
-                   : split_bags(call, batch, std::ssize(features));
+                  : split_bags(call, batch, std::ssize(features));
     const Tensor ids = call.flat(batch.ids);
     std::optional<Tensor> weights;
     if (batch.weights) {
@@ -177,7 +178,8 @@ class Pooling {
     const Tensor& ids = parts_[0].ids;
     if (call_.screen(ids, bounds, screened.bags, meanwhile)) return;
     // The device says only that something is wrong. The host's checks say what.
-    for (size_t i = 0; const FeatureBags& cut : split_bags(call_, screened.batch, std::ssize(parts_))) {
+    for (size_t i = 0;
+         const FeatureBags& cut : split_bags(call_, screened.batch, std::ssize(parts_))) {
       const IdList list{"ids", ids_, cut.first_id, slice(ids, cut.first_id, cut.id_count)};
       list.check_at_once(call_, bounds[i].height, bounds[i].padding);
       ++i;

@@ -35,7 +35,8 @@ std::vector<Tensor> scatter_each(std::string_view op, const Call& first,
     work.push_back(std::move(terms));
     outs.push_back(sums.back());
   }
-  first.run([&](Backend&, const Stream& stream) { first.async()->scatter_tables(stream, work, outs); });
+  first.run(
+      [&](Backend&, const Stream& stream) { first.async()->scatter_tables(stream, work, outs); });
   return sums;
 }
 

@@ -19,3 +19,7 @@ def set_threads():
     before = rk.get_num_threads()
     yield rk.set_num_threads
     rk.set_num_threads(before)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--require-gpu", action="store_true", help="fail, not skip, without a GPU")

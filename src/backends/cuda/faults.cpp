@@ -34,7 +34,8 @@ T* shared_with_device() {
                      fault.limit, " rows", kLate);
   }
   if (fault.kind == FaultKind::length) {
-    fail<ValueError>(op, ": lengths has a negative entry, or does not add up to the number of ids, ",
+    fail<ValueError>(op,
+                     ": lengths has a negative entry, or does not add up to the number of ids, ",
                      fault.limit, kLate);
   }
   fail<ValueError>(op, ": offsets[", fault.position, "] is ", fault.value,

@@ -52,8 +52,9 @@ void gather(const Queue& queue, const Tensor& table, const Tensor& ids, int64_t 
             const Tensor& out) {
   const int64_t width = table.shape()[1];
   const int64_t packs = ceil_div(width, lanes_of(table.dtype()));
-  const GatherPlan plan{Matrix::of(table), Matrix::of(out), Integers::of(ids),
-                        {table.shape()[0], padding}, width, Divisor(packs), packs * ids.size()};
+  const GatherPlan plan{Matrix::of(table),           Matrix::of(out), Integers::of(ids),
+                        {table.shape()[0], padding}, width,           Divisor(packs),
+                        packs * ids.size()};
   const bool whole = has_whole_packs(table) && has_whole_packs(out);
   with_float_type(table.dtype(), [&](auto type) {
     using T = Bits<decltype(type)>;

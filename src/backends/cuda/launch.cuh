@@ -76,7 +76,8 @@ ROWKIT_DEVICE T lesser(T a, T b) {
 
 /// The least s with 2^s >= count, or that of `most`, a power of two.
 inline int shift_for(int64_t count, int most) {
-  return std::countr_zero(std::bit_ceil(static_cast<unsigned>(std::clamp<int64_t>(count, 1, most))));
+  return std::countr_zero(
+      std::bit_ceil(static_cast<unsigned>(std::clamp<int64_t>(count, 1, most))));
 }
 
 /// 2^shift neighbouring threads of a warp, which work on one item and take its branches together.

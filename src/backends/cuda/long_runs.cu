@@ -22,7 +22,8 @@ ROWKIT_KERNEL void blocks_kernel(const Runs runs, int level) {
     if (begin >= run_end || runs.keys[probe] == kNoKey) continue;
     const int64_t end = lesser(begin + span, run_end);
     std::byte* row = runs.block_row(level, begin, starts_run);
-    for (int64_t column = team.lane() * kLanes<T>; column < runs.width; column += team.size() * kLanes<T>) {
+    for (int64_t column = team.lane() * kLanes<T>; column < runs.width;
+         column += team.size() * kLanes<T>) {
       store_values<T, true>(row, column, kLanes<T>,
                             sum_part<T, kWhole>(runs, level - 1, run_start, begin, end, column));
     }
@@ -36,7 +37,8 @@ void sum_long_runs(const Queue& queue, TableGroup& group) {
   int levels = 0;
   while (runs.size > int64_t{1} << ((levels + 1) * kBlockShift)) ++levels;
   if (levels == 0 || runs.width == 0) return;
-  runs.block_stride = round_up(runs.width, lanes_of(group.dtype)) * size_of(compute_dtype(group.dtype));
+  runs.block_stride =
+      round_up(runs.width, lanes_of(group.dtype)) * size_of(compute_dtype(group.dtype));
   runs.blocks = group.workspace.array<std::byte>(runs.blocks_below(levels + 1) * runs.block_stride);
   with_float_type(group.dtype, [&](auto type) {
     using T = decltype(type);

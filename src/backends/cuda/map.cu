@@ -34,7 +34,8 @@ ROWKIT_KERNEL void map_kernel(const __grid_constant__ MapPlan plan, Computed<T> 
       out[i] = place.offset[kOut];
       count[i] = kWhole ? kLanes<T> : lanes_within<T>(place.inner * kLanes<T>, plan.last.extent);
       x[i] = load_operand<T, kWhole>(plan.data[kX] + place.offset[kX], step[kX], count[i]);
-      if (has_y) y[i] = load_operand<T, kWhole>(plan.data[kY] + place.offset[kY], step[kY], count[i]);
+      if (has_y)
+        y[i] = load_operand<T, kWhole>(plan.data[kY] + place.offset[kY], step[kY], count[i]);
     }
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) {

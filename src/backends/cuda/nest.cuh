@@ -36,7 +36,8 @@ class Nest {
     place.inner = rank_ == 1 ? item : extents_[0].split(item);
     advance(place, 0, place.inner);
 #pragma unroll 1
-    for (int i = 1; i < rank_; ++i) advance(place, i, i + 1 == rank_ ? item : extents_[i].split(item));
+    for (int i = 1; i < rank_; ++i)
+      advance(place, i, i + 1 == rank_ ? item : extents_[i].split(item));
     return place;
   }
 
@@ -71,7 +72,8 @@ template <class T, bool kWhole>
 ROWKIT_DEVICE Pack<T> load_operand(const std::byte* from, int64_t step, int count) {
   if (!kWhole || step != 0) return load<T, kWhole>(from, step, count);
   // Spread as a word, so that both branches leave the pack in the same four registers.
-  const uint64_t spread = *reinterpret_cast<const Bits<T>*>(from) * (~uint64_t{0} / Bits<T>(~uint64_t{0}));
+  const uint64_t spread =
+      *reinterpret_cast<const Bits<T>*>(from) * (~uint64_t{0} / Bits<T>(~uint64_t{0}));
   return same_bits<Pack<T>>(std::array<uint64_t, 2>{spread, spread});
 }
 

@@ -80,9 +80,10 @@ ROWKIT_DEVICE int lanes_within(int64_t column, int64_t width) {
 }
 
 template <class T>
-using Bits = std::conditional_t<
-    sizeof(T) == 1, uint8_t,
-    std::conditional_t<sizeof(T) == 2, uint16_t, std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>>>;
+using Bits =
+    std::conditional_t<sizeof(T) == 1, uint8_t,
+                       std::conditional_t<sizeof(T) == 2, uint16_t,
+                                          std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>>>;
 
 template <class To, class From>
 ROWKIT_DEVICE To same_bits(const From& from) {
@@ -154,7 +155,8 @@ ROWKIT_DEVICE Pack<T, kCount> load(const std::byte* from, int64_t step, int coun
 }
 
 template <class T, bool kWhole, int kCount = kLanes<T>>
-ROWKIT_DEVICE void store(std::byte* to, int64_t step, int count, std::type_identity_t<Pack<T, kCount>> pack) {
+ROWKIT_DEVICE void store(std::byte* to, int64_t step, int count,
+                         std::type_identity_t<Pack<T, kCount>> pack) {
   if constexpr (kWhole) {
     const auto words = same_bits<std::array<uint4, kCount / kLanes<T>>>(pack);
 #pragma unroll
@@ -182,7 +184,8 @@ ROWKIT_DEVICE Values<T> load_values(const std::byte* row, int64_t column, int co
 }
 
 template <class T, bool kWhole>
-ROWKIT_DEVICE void store_values(std::byte* row, int64_t column, int count, const Values<T>& values) {
+ROWKIT_DEVICE void store_values(std::byte* row, int64_t column, int count,
+                                const Values<T>& values) {
   constexpr int kStep = kBytes<Computed<T>>;
   store<Computed<T>, kWhole, kLanes<T>>(row + column * kStep, kStep, count, values);
 }

@@ -169,7 +169,8 @@ ROWKIT_KERNEL void dots_kernel(const Job job, int team_shift, T* out) {
       const int64_t id = job.ids[i];
       const int64_t width = names_row(job.bounds, id) ? job.width : 0;
       double total = 0;
-      for (int64_t column = team.lane() * kLanes<T>; column < width; column += team.size() * kLanes<T>) {
+      for (int64_t column = team.lane() * kLanes<T>; column < width;
+           column += team.size() * kLanes<T>) {
         const int count = lanes_within<T>(column, width);
         const Pack<T> a = load<T, kWhole>(job.table.at(id, column), job.table.step, count);
         const Pack<T> b = load<T, kWhole>(grad + column * kBytes<T>, kBytes<T>, count);

@@ -26,7 +26,8 @@ struct ReducePlan {
 
 /// The sum of the summed items `first`, `first + depth`, ... of one kept item.
 template <class T, bool kWhole>
-ROWKIT_DEVICE Values<T> sum_items(const ReducePlan& plan, const Place<kSlots>& base, int64_t first) {
+ROWKIT_DEVICE Values<T> sum_items(const ReducePlan& plan, const Place<kSlots>& base,
+                                  int64_t first) {
   const auto& step = plan.last.stride;
   const bool has_y = plan.data[kY] != nullptr;
   const bool has_second = plan.data[kSecondOut] != nullptr;
@@ -54,15 +55,18 @@ ROWKIT_DEVICE Values<T> sum_items(const ReducePlan& plan, const Place<kSlots>& b
     }
     if (has_second) {
       // The second factor has the shape of out, so it is the same for each of these items.
-      const Pack<T> factor = load_operand<T, kWhole>(plan.data[kSecondY] + base.offset[kSecondY],
-                                                     step[kSecondY], plan.sums_lanes() ? kLanes<T> : count[0]);
+      const Pack<T> factor =
+          load_operand<T, kWhole>(plan.data[kSecondY] + base.offset[kSecondY], step[kSecondY],
+                                  plan.sums_lanes() ? kLanes<T> : count[0]);
 #pragma unroll
       for (int i = 0; i < kInFlight; ++i) {
         if (count[i] == 0) continue;
         Pack<T> product;
 #pragma unroll
-        for (int k = 0; k < kLanes<T>; ++k) product[k] = narrow<T>(widen(x[i][k]) * widen(factor[k]));
-        store<T, kWhole>(plan.data[kSecondOut] + second_out[i], step[kSecondOut], count[i], product);
+        for (int k = 0; k < kLanes<T>; ++k)
+          product[k] = narrow<T>(widen(x[i][k]) * widen(factor[k]));
+        store<T, kWhole>(plan.data[kSecondOut] + second_out[i], step[kSecondOut], count[i],
+                         product);
       }
     }
     std::array<Values<T>, kInFlight> terms;
@@ -111,7 +115,8 @@ ROWKIT_KERNEL void reduce_kernel(const __grid_constant__ ReducePlan plan) {
     const bool exists = item < plan.kept.size();
     const auto base = plan.kept.locate(exists ? item : 0);
     Values<T> sum{};
-    if (exists) sum = sum_items<T, kWhole>(plan, base, chunk * depth * plan.terms_per_thread + deep);
+    if (exists)
+      sum = sum_items<T, kWhole>(plan, base, chunk * depth * plan.terms_per_thread + deep);
 
     // Each round has places of its own, which the last barrier keeps from the next tile.
     for (int half = depth / 2; half > 0; half /= 2) {
@@ -175,9 +180,9 @@ int64_t cut(ReducePlan& plan, int64_t lanes) {
   const int64_t terms = std::clamp(kept * summed / kEnoughThreads, kLeastTerms, kMostTerms);
   plan.terms_per_thread = static_cast<int>(round_up(terms, kInFlight));
   const int64_t threads = ceil_div(summed, plan.terms_per_thread);
-  plan.depth_shift = plan.sums_lanes()
-                         ? std::max(shift_for(threads, kThreads), shift_for(summed / 2, kThreadsPerLine))
-                         : shift_for(threads, kThreads >> shift_for(kept, kWarp));
+  plan.depth_shift = plan.sums_lanes() ? std::max(shift_for(threads, kThreads),
+                                                  shift_for(summed / 2, kThreadsPerLine))
+                                       : shift_for(threads, kThreads >> shift_for(kept, kWarp));
   const int64_t chunks = ceil_div(threads, int64_t{1} << plan.depth_shift);
   const int64_t tiles_per_chunk = ceil_div(plan.kept.size(), kThreads >> plan.depth_shift);
   plan.tiles = chunks * tiles_per_chunk;

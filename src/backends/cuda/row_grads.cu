@@ -23,9 +23,11 @@ ROWKIT_KERNEL void sums_kernel(const Runs runs, const Destination to) {
     const uint64_t key = runs.keys[begin];
     if (key == kNoKey) return;
     if (to.dense == nullptr && team.lane() == 0) to.rows[run] = runs.id_of(key);
-    std::byte* row = to.dense == nullptr ? to.values + run * row_bytes
-                                         : to.dense[runs.table_of(key)] + runs.id_of(key) * row_bytes;
-    for (int64_t column = team.lane() * kLanes<T>; column < runs.width; column += team.size() * kLanes<T>) {
+    std::byte* row = to.dense == nullptr
+                         ? to.values + run * row_bytes
+                         : to.dense[runs.table_of(key)] + runs.id_of(key) * row_bytes;
+    for (int64_t column = team.lane() * kLanes<T>; column < runs.width;
+         column += team.size() * kLanes<T>) {
       store<T, kWhole>(row + column * kBytes<T>, kBytes<T>, lanes_within<T>(column, runs.width),
                        narrow_all<T>(sum_run<T, kWhole>(runs, begin, end, column)));
     }

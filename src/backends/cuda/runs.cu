@@ -111,7 +111,8 @@ class SlotMap {
     const bool windowed = terms.bags && terms.bags->windowed;
     const void* batch = windowed ? terms.bags->offsets.owner().get() : nullptr;
     Part part = part_of(terms, table_key, size_);
-    const Part* before = !parts_.empty() && parts_.back().table_key == table_key ? &parts_.back() : nullptr;
+    const Part* before =
+        !parts_.empty() && parts_.back().table_key == table_key ? &parts_.back() : nullptr;
     auto range = std::ranges::find_if(ranges_, [&](const Range& taken) {
       if (!windowed || taken.batch != batch) return false;
       if (std::ranges::find(taken.windows, part.offsets) != taken.windows.end()) return false;

@@ -41,7 +41,9 @@ struct Runs {
   int team_shift;
 
   ROWKIT_DEVICE int64_t count() const { return run_after[size - 1]; }
-  ROWKIT_DEVICE int64_t table_of(uint64_t key) const { return static_cast<int64_t>(key >> id_bits); }
+  ROWKIT_DEVICE int64_t table_of(uint64_t key) const {
+    return static_cast<int64_t>(key >> id_bits);
+  }
   ROWKIT_DEVICE int64_t id_of(uint64_t key) const {
     return static_cast<int64_t>(key & ((uint64_t{1} << id_bits) - 1));
   }
@@ -94,10 +96,12 @@ ROWKIT_DEVICE Values<T> sum_terms(const Runs& runs, int64_t begin, int64_t end, 
     std::array<Term, kInFlight> term;
     std::array<Pack<T>, kInFlight> packs{};
 #pragma unroll
-    for (int i = 0; i < kInFlight; ++i) term[i] = runs.terms[runs.slots[lesser(first + i, end - 1)]];
+    for (int i = 0; i < kInFlight; ++i)
+      term[i] = runs.terms[runs.slots[lesser(first + i, end - 1)]];
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) {
-      if (first + i < end) packs[i] = load<T, kWhole>(term[i].row + column * kBytes<T>, kBytes<T>, count);
+      if (first + i < end)
+        packs[i] = load<T, kWhole>(term[i].row + column * kBytes<T>, kBytes<T>, count);
     }
     std::array<Values<T>, kInFlight> values{};
 #pragma unroll
@@ -135,7 +139,8 @@ ROWKIT_DEVICE Values<T> sum_part(const Runs& runs, int level, int64_t run_start,
     for (int i = 0; i < kInFlight; ++i) {
       const int64_t at = first + i * span;
       if (at >= end) continue;
-      values[i] = load_values<T, true>(runs.block_row(level, at, at == run_start), column, kLanes<T>);
+      values[i] =
+          load_values<T, true>(runs.block_row(level, at, at == run_start), column, kLanes<T>);
     }
     add_terms(sum, values);
   }

@@ -57,7 +57,8 @@ template <class V>
 ROWKIT_DEVICE Coefficients<V> coefficients_of(const Request& request, StepRates rates) {
   const double beta1 = request.settings.beta1;
   const double beta2 = request.settings.beta2;
-  return {V(rates.rate), V(rates.keep), V(request.eps), V(beta1), V(beta2), V(1 - beta1), V(1 - beta2)};
+  return {V(rates.rate), V(rates.keep), V(request.eps), V(beta1),
+          V(beta2),      V(1 - beta1),  V(1 - beta2)};
 }
 
 /// A blocked step is not counted.

@@ -69,7 +69,8 @@ TEST_F(DeferredErrors, ABadIdGivesZerosAndBlocksUpdatesUntilItIsRaised) {
   Tensor rows;
   EXPECT_EQ(waits_in([&] { rows = lookup(table, ids); }), 0);
   sgd.step(good);
-  EXPECT_REFUSED(IndexError, synchronize(), "lookup: ids[1] is 1099511627776, outside the table's 3");
+  EXPECT_REFUSED(IndexError, synchronize(),
+                 "lookup: ids[1] is 1099511627776, outside the table's 3");
   EXPECT_EQ(rows.to_vector<float>(), (Floats{3, 0}));
   EXPECT_EQ(table.to_vector<float>(), (Floats{1, 2, 3}));
   EXPECT_EQ(sgd.state_dict().step, 0);
@@ -96,9 +97,14 @@ TEST_F(DeferredErrors, BadBagsAreAllEmpty) {
   const std::vector<Feature> features{{0}};
   set_deferred_errors(true);
   using enum BagFormat;
-  for (const auto& [format, bags] : std::vector<std::pair<BagFormat, std::vector<int64_t>>>{
-           {offsets, {0, kHuge, 3}}, {offsets, {-9, 1, 3}}, {offsets, {0, 1, 2}}, {starts, {0, 4}},
-           {lengths, {kHuge, kHuge}}, {lengths, {-1, 4}}, {lengths, {1, 1}}}) {
+  for (const auto& [format, bags] :
+       std::vector<std::pair<BagFormat, std::vector<int64_t>>>{{offsets, {0, kHuge, 3}},
+                                                               {offsets, {-9, 1, 3}},
+                                                               {offsets, {0, 1, 2}},
+                                                               {starts, {0, 4}},
+                                                               {lengths, {kHuge, kHuge}},
+                                                               {lengths, {-1, 4}},
+                                                               {lengths, {1, 1}}}) {
     const FeatureBatch batch{ints({0, 1, 1}), ints(bags), format};
     const Tensor out = pool_features(tables, features, batch);
     const Tensor grad =
@@ -119,8 +125,10 @@ TEST_F(Capture, ReplaysFollowTheStepCountTheRateAndTheIds) {
   optim::Adam replayed_adam(replayed.tables[0]);
   const auto graph = capture([&] { train(replayed, replayed_adam); });
   for (const int64_t id : {0, 1, 2}) {
-    for (const Model* model : {&eager, &replayed}) model->batch.ids.copy_from(ints({id, 2, id, 1, 0, 0}));
-    for (auto* adam : {&eager_adam, &replayed_adam}) adam->set_lr(0.1 * static_cast<double>(id + 1));
+    for (const Model* model : {&eager, &replayed})
+      model->batch.ids.copy_from(ints({id, 2, id, 1, 0, 0}));
+    for (auto* adam : {&eager_adam, &replayed_adam})
+      adam->set_lr(0.1 * static_cast<double>(id + 1));
     train(eager, eager_adam);
     cudaGraphLaunch(graph.get(), stream());
   }
@@ -139,8 +147,8 @@ TEST_F(Capture, ReplaysFollowTheStepCountTheRateAndTheIds) {
 TEST_F(Capture, RefusesWhatCannotBeReplayed) {
   const Tensor table = column({1, 2});
   const Tensor ids = ints({0, 1});
-  const optim::TableStep step{table, {column({0, 0}), column({0, 0})}, 1,
-                              TableGrad::of_lookup(column({1, 1}), ids, 2)};
+  const optim::TableStep step{
+      table, {column({0, 0}), column({0, 0})}, 1, TableGrad::of_lookup(column({1, 1}), ids, 2)};
   capture([&] {
     EXPECT_REFUSED(DeviceError, sparse_lookup_grad(table, ids, 2), "graph capture forbids");
     EXPECT_REFUSED(DeviceError, optim::step_tables(optim::Rule::adam, {}, {&step, 1}), "counter");

@@ -29,7 +29,7 @@ template <class Kernel, class Argument>
 std::vector<int> run(Kernel kernel, int count, int first, Argument argument) {
   std::vector<int> values(count);
   std::iota(values.begin(), values.end(), first);
-  const Queue queue({{DeviceKind::cuda, 0}});
+  const Queue queue(Stream{{DeviceKind::cuda, 0}});
   launch(queue, kernel, dim3(1), values.data(), argument);
   queue.wait();
   return values;

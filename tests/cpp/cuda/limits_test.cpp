@@ -39,8 +39,9 @@ TEST_F(Limits, RunsThatEndRoundABlock) {
     ids.insert(ids.end(), length, std::ssize(counts));
     counts.push_back(static_cast<float>(length));
   }
-  EXPECT_EQ(lookup_grad(column(Floats(ids.size(), 1)), ints(ids), std::ssize(counts)).to_vector<float>(),
-            counts);
+  EXPECT_EQ(
+      lookup_grad(column(Floats(ids.size(), 1)), ints(ids), std::ssize(counts)).to_vector<float>(),
+      counts);
 }
 
 TEST_F(Limits, TablesWhoseKeysDoNotFitOneSort) {
@@ -48,7 +49,8 @@ TEST_F(Limits, TablesWhoseKeysDoNotFitOneSort) {
   const std::vector tables(20, column({0}).view({kHeight, 1}, {0, 0}));
   std::vector<TableGrad> grads;
   for (int64_t i = 1; i <= std::ssize(tables); ++i) {
-    grads.push_back(TableGrad::of_lookup(column({1, 2}), ints({kHeight - i, kHeight - i}), kHeight));
+    grads.push_back(
+        TableGrad::of_lookup(column({1, 2}), ints({kHeight - i, kHeight - i}), kHeight));
   }
   for (int64_t i = 1; const SparseRows& sum : sparse_grads(tables, grads)) {
     EXPECT_EQ(sum.rows().to_vector<int64_t>(), std::vector{kHeight - i++});

@@ -31,7 +31,8 @@ Fiber* starting = nullptr;
 }  // namespace
 
 Fiber::Fiber(void (*body)()) : body_(body) {
-  void* stack = mmap(nullptr, kStackBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  void* stack =
+      mmap(nullptr, kStackBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (stack == MAP_FAILED) throw std::bad_alloc();
   own_.stack = stack;
   own_.stack_bytes = kStackBytes;

@@ -148,7 +148,8 @@ cudaError_t cudaFree(void* data) {
 }
 
 cudaError_t cudaHostAlloc(void** data, size_t bytes, unsigned /*flags*/) {
-  return unsafe_in_capture([&] { return give(data, machine.pinned.emplace_back(std::malloc(bytes))); });
+  return unsafe_in_capture(
+      [&] { return give(data, machine.pinned.emplace_back(std::malloc(bytes))); });
 }
 
 cudaError_t cudaMemsetAsync(void* data, int byte, size_t bytes, cudaStream_t stream) {
@@ -180,7 +181,8 @@ cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* 
 
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode /*mode*/) {
   const std::scoped_lock lock(machine.mutex);
-  return stream == nullptr ? cudaErrorStreamCaptureUnsupported : give(&stream->graph, new CUgraph_st);
+  return stream == nullptr ? cudaErrorStreamCaptureUnsupported
+                           : give(&stream->graph, new CUgraph_st);
 }
 
 cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {

@@ -114,7 +114,8 @@ inline void __threadfence_system() {}
 template <class T>
 T __shfl_sync(unsigned mask, T value, int source) {
   using Word = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
-  return std::bit_cast<T>(static_cast<Word>(emulation::shuffle(mask, std::bit_cast<Word>(value), source)));
+  return std::bit_cast<T>(
+      static_cast<Word>(emulation::shuffle(mask, std::bit_cast<Word>(value), source)));
 }
 
 template <class T>
