@@ -142,7 +142,10 @@ class Producer : public Framework {
   }
 
   nb::object wrap(const Tensor& tensor) const override {
-    if (from_dlpack_.is_none()) return numpy_framework().wrap(tensor);
+    if (from_dlpack_.is_none()) {
+      if (tensor.device().is_cpu()) return numpy_framework().wrap(tensor);
+      fail<TypeError>("a result on ", tensor.device(), " needs a library that has from_dlpack");
+    }
     auto* exported = new Exported(tensor);
     const nb::capsule owner(exported,
                             [](void* held) noexcept { delete static_cast<Exported*>(held); });

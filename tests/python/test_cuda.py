@@ -1,6 +1,5 @@
 """The Python side of the CUDA back end, without a GPU."""
 
-import ctypes.util
 import os
 import shutil
 import subprocess
@@ -32,7 +31,7 @@ def test_on_the_emulated_gpu(tmp_path):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-@pytest.mark.skipif(ctypes.util.find_library("cuda") is not None, reason="there is a driver")
+@pytest.mark.skipif(shutil.which("nvidia-smi") is not None, reason="there is a driver")
 def test_the_real_module_without_a_driver(tmp_path):
     script = f"""
 import sys

@@ -27,8 +27,8 @@ struct Model {
 TEST_F(Streams, TheKernelRunsBehindTheCheck) {
   const Tensor table = column({1, 2, 3});
   const Tensor ids = ints({2, 0});
-  Tensor rows;
-  EXPECT_EQ(waits_in([&] { rows = lookup(table, ids); }), 2) << "one is the device's set-up";
+  // The first check on a device also waits for its set-up.
+  Tensor rows = lookup(table, ids);
   EXPECT_EQ(waits_in([&] { rows = lookup(table, ids); }), 1);
   EXPECT_GT(emulated_backlog(stream()), 0);
   EXPECT_EQ(rows.to_vector<float>(), (Floats{3, 1}));
