@@ -18,9 +18,7 @@ ROWKIT_KERNEL void sums_kernel(const Runs runs, const Destination to) {
   const int64_t row_bytes = runs.width * kBytes<T>;
   const int64_t count = runs.count();
   for (int64_t run = team.index(); run < count; run += team.count()) {
-    const int64_t begin = runs.starts[run];
-    const int64_t end = runs.starts[run + 1];
-    const uint64_t key = runs.keys[begin];
+    const auto [begin, end, key] = runs[run];
     if (key == kNoKey) return;
     if (to.dense == nullptr && team.lane() == 0) to.rows[run] = runs.id_of(key);
     std::byte* row = to.dense == nullptr

@@ -20,6 +20,12 @@ inline constexpr uint64_t kNoKey = ~uint64_t{0};
 /// again, and so on. Blocks count from the run's start, so other runs have no say in its bits.
 inline constexpr int kBlockShift = 6;
 
+struct Run {
+  int64_t begin;
+  int64_t end;
+  uint64_t key;
+};
+
 struct Runs {
   /// The number of sorted positions.
   int64_t size;
@@ -41,6 +47,9 @@ struct Runs {
   int team_shift;
 
   ROWKIT_DEVICE int64_t count() const { return run_after[size - 1]; }
+  ROWKIT_DEVICE Run operator[](int64_t run) const {
+    return {starts[run], starts[run + 1], keys[starts[run]]};
+  }
   ROWKIT_DEVICE int64_t table_of(uint64_t key) const {
     return static_cast<int64_t>(key >> id_bits);
   }

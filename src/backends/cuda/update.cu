@@ -157,9 +157,7 @@ ROWKIT_KERNEL void update_kernel(const Runs runs, const Target* targets) {
   const int64_t stride = team.size() * kLanes<T>;
   const int64_t count = runs.count();
   for (int64_t run = team.index(); run < count; run += team.count()) {
-    const int64_t begin = runs.starts[run];
-    const int64_t end = runs.starts[run + 1];
-    const uint64_t key = runs.keys[begin];
+    const auto [begin, end, key] = runs[run];
     if (key == kNoKey) return;
     const Target& target = targets[runs.table_of(key)];
     if (target.blocked) continue;

@@ -2,14 +2,20 @@
 // serves only to enter a new stack.
 #include "cuda/emulation/fiber.h"
 
-#include <sanitizer/common_interface_defs.h>
 #include <sys/mman.h>
 #include <ucontext.h>
 
 #include <new>
 
-#pragma weak __sanitizer_start_switch_fiber
-#pragma weak __sanitizer_finish_switch_fiber
+// AddressSanitizer's, and null without it.
+// NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming)
+extern "C" {
+[[gnu::weak]] void __sanitizer_start_switch_fiber(void** fake_stack, const void* stack,
+                                                  size_t bytes);
+[[gnu::weak]] void __sanitizer_finish_switch_fiber(void* fake_stack, const void** stack,
+                                                   size_t* bytes);
+}
+// NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
 
 namespace emulation {
 namespace {
