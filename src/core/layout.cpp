@@ -61,10 +61,7 @@ class StrideEquation {
   int64_t steps_left_ = 1'000'000;
 };
 
-struct AddressRange {
-  intptr_t begin;
-  intptr_t end;
-};
+}  // namespace
 
 AddressRange address_range(const Tensor& tensor) {
   const auto address = reinterpret_cast<intptr_t>(tensor.data());
@@ -75,8 +72,6 @@ AddressRange address_range(const Tensor& tensor) {
   }
   return range;
 }
-
-}  // namespace
 
 bool is_addressable(const Dims& shape, DType dtype) {
   int64_t bytes = size_of(dtype);

@@ -25,6 +25,14 @@ inline bool has_contiguous_rows(const Tensor& tensor) {
 /// A [..., D] tensor seen as [n, D] with contiguous rows, if its strides allow that.
 std::optional<Tensor> view_as_rows(const Tensor& tensor);
 
+struct AddressRange {
+  intptr_t begin;
+  intptr_t end;
+};
+
+/// From the lowest byte of a tensor that is not empty to just past its highest.
+AddressRange address_range(const Tensor& tensor);
+
 /// Whether a byte belongs to both. Strides too tangled to decide quickly count as overlapping.
 bool overlaps(const Tensor& a, const Tensor& b);
 

@@ -5,6 +5,7 @@
 #include <limits>
 #include <vector>
 
+#include "core/layout.h"
 #include "ops/table_grad.h"
 
 namespace rowkit::optim {
@@ -78,8 +79,7 @@ RowUpdate plan_update(Rule rule, const Options& options, const TableStep& step) 
                    .betas = options.betas,
                    .seed = options.seed,
                    .step = step.step};
-  for (const RowTerms* terms : update.terms)
-    call.expect_apart("table", step.table, "grad", terms->values);
+
   if (rule == Rule::adam) {
     const auto steps = static_cast<double>(step.step);
     update.rate *=
@@ -95,11 +95,39 @@ RowUpdate plan_update(Rule rule, const Options& options, const TableStep& step) 
     expect_state(call, rule, step.table, names[i], array);
     call.expect_device(names[i], array);
     call.expect_writable(names[i], array);
-    call.expect_apart(names[i], array, "table", step.table);
+
     if (array.contiguous().data() != array.data())
       call.fail(names[i], " is strided, expected it to be contiguous");
   }
   return update;
+}
+
+/// Tables are updated side by side, so nothing that is written may share memory with anything else.
+void expect_separate(const Call& call, const std::vector<RowUpdate>& updates) {
+  struct Use {
+    AddressRange range;
+    const Tensor* tensor;
+    std::string_view name;
+    bool written;
+  };
+  std::vector<Use> uses;
+  const auto note = [&](const Tensor& tensor, std::string_view name, bool written) {
+    if (tensor.size() > 0) uses.push_back({address_range(tensor), &tensor, name, written});
+  };
+  for (const RowUpdate& update : updates) {
+    note(update.table, "a table", true);
+    for (size_t i = 0; const std::string& name : facts_of(update.rule).arrays)
+      note(update.state.at(i++), name, true);
+    for (const RowTerms* terms : update.terms) note(terms->values, "a grad", false);
+  }
+  std::ranges::sort(uses, {}, [](const Use& use) { return use.range.begin; });
+  for (auto use = uses.begin(); use != uses.end(); ++use) {
+    for (auto later = use + 1; later != uses.end() && later->range.begin < use->range.end;
+         ++later) {
+      if (use->written || later->written)
+        call.expect_apart(use->name, *use->tensor, later->name, *later->tensor);
+    }
+  }
 }
 
 /// Written, not left to the first step to fault in: a step's memory must not grow with the table.
@@ -117,18 +145,15 @@ void step_tables(Rule rule, const Options& options, std::span<const TableStep> s
   const Options settings = completed(call, rule, options);
   std::vector<RowUpdate> updates;
   updates.reserve(steps.size());
-  std::vector<const Tensor*> tables;
+
   for (const TableStep& step : steps) {
     call.expect_device("another table", step.table);
     RowUpdate update = plan_update(rule, settings, step);
     if (update.terms.empty() || step.table.size() == 0) continue;
     updates.push_back(std::move(update));
-    tables.push_back(&step.table);
   }
-  // Tables are updated side by side, so one that is given twice would race with itself.
-  std::ranges::sort(tables, {}, [](const Tensor* table) { return table->data(); });
-  for (size_t i = 1; i < tables.size(); ++i)
-    call.expect_apart("a table", *tables[i - 1], "another", *tables[i]);
+  expect_separate(call, updates);
+
   if (updates.empty()) return;
   call.run([&](Backend& backend, const Stream& stream) { backend.update_rows(stream, updates); });
 }

@@ -40,6 +40,9 @@ bool all_ids_valid(std::span<const IdCheck> lists) {
 }
 
 bool gather(const Tensor& table, const Tensor& ids, int64_t padding, const Tensor& out, Ids state) {
+  if (!has_contiguous_rows(table) && table.shape()[0] <= 2 * ids.size()) {
+    return gather(table.clone(), ids, padding, out, state);
+  }
   const int64_t row_bytes = out.shape()[1] * size_of(out.dtype());
   const int64_t out_stride = out.strides()[0];
   const bool whole_lines =

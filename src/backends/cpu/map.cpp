@@ -56,6 +56,8 @@ int64_t touched_bytes(const Sweep& sweep) {
 void copy_blocks(const Blocking& blocking, int64_t begin, int64_t end, Stores stores) {
   const int64_t element = size_of(blocking.sweep().dtype);
   const bool out_is_contiguous = blocking.is_contiguous(kOut);
+  const bool x_is_contiguous = blocking.is_contiguous(kX);
+  const bool x_is_uniform = blocking.is_uniform(kX);
   StagedInput x(blocking, kX);
   BlockCopy pack(blocking, kX, BlockCopy::Direction::pack);
   BlockCopy unpack(blocking, kOut, BlockCopy::Direction::unpack);
@@ -69,7 +71,7 @@ void copy_blocks(const Blocking& blocking, int64_t begin, int64_t end, Stores st
       unpack(out, x.read(block, next).data, block.short_axes);
     } else if (stores == Stores::streaming) {
       stream_copy(out, x.read(block, next), block.size * element);
-    } else if (block.data[kX] == previous || blocking.is_contiguous(kX)) {
+    } else if ((block.data[kX] == previous && !x_is_uniform) || x_is_contiguous) {
       std::memcpy(out, x.read(block, next).data, static_cast<size_t>(block.size * element));
 
     } else {

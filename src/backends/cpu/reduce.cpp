@@ -22,62 +22,50 @@ namespace {
 constexpr int64_t kFirstChain = 64;
 constexpr int64_t kLaterChain = 16;
 
-/// If each result is the total of one row of one block, and not a very short one: its width. Else
-/// 0.
-int64_t whole_row_width(const Blocking& blocking) {
-  const Axes& axes = blocking.sweep().axes;
-  int64_t width = 1;
-  int i = axes.size() - 1;
-  for (; i >= 0 && axes[i].stride[kOut] == 0; --i) width *= axes[i].extent;
-  const bool sums_more = std::any_of(axes.begin(), axes.begin() + i + 1,
-                                     [](const Axis& axis) { return axis.stride[kOut] == 0; });
-  return sums_more || blocking.blocks_per_sum() > 1 || width <= kWidestInterleave ? 0 : width;
-}
-
 /// The sum of some blocks that belong to the same results.
 class Accumulator {
  public:
   explicit Accumulator(const Blocking& blocking)
       : blocking_(blocking),
         kernels_(sum_kernels(blocking.sweep().dtype)),
+        on_sums_(sum_kernels(compute_dtype(blocking.sweep().dtype))),
         sum_bytes_(size_of(compute_dtype(blocking.sweep().dtype))),
-        row_width_(whole_row_width(blocking)) {}
+        held_axes_(blocking.sweep().axes.size()) {
+    // Long rows that are summed along are best totalled in registers, before they are accumulated.
+    // Short ones cost less to fold once for the whole task, unless that is a single block.
+    constexpr int64_t kLongRow = 128;
+    const Axes& axes = blocking.sweep().axes;
+    int first = held_axes_;
+    int64_t width = 1;
+    for (; first > 0 && axes[first - 1].stride[kOut] == 0; --first) width *= axes[first - 1].extent;
+    if (width >= kLongRow || (width > kWidestInterleave && blocking.blocks_per_sum() == 1)) {
+      held_axes_ = first;
+      row_width_ = width;
+    }
+  }
 
   void add(const Block& block, Run x, Run y) {
-    if (row_width_ > 0) {
-      size_ = block.size / row_width_;
-      return kernels_.row_sums(front_, x, y, size_, row_width_);
-    }
-    if (size_ == 0) {
-      kernels_.start(front_, x, y, block.size);
-    } else {
-      // A short block is a prefix of a whole one, as only its outermost axis is cut.
-      if (block.size > size_) {
-        std::memset(front_ + size_ * sum_bytes_, 0,
-                    static_cast<size_t>((block.size - size_) * sum_bytes_));
-      }
-      kernels_.add(front_, x, y, block.size);
-    }
-    if (block.size > size_) {
-      size_ = block.size;
-      short_axes_ = block.short_axes;
-    }
+    if (row_width_ == 1) return accumulate(kernels_, block, x, y, block.size);
+    const int64_t width = std::min(row_width_, block.size);
+    std::byte* totals = size_ == 0 ? front_ : back_;
+    kernels_.row_sums(totals, x, y, block.size / width, width);
+    accumulate(on_sums_, block, totals, {}, block.size / width);
   }
 
   /// Folds, outermost first as that leaves the longest rows, and returns the results and their
   /// count.
   std::pair<const std::byte*, int64_t> finish() {
-    if (row_width_ > 0) return {front_, size_};
     const Axes& axes = blocking_.sweep().axes;
     int64_t outer = 1;
     int64_t middle = 1;
     int64_t inner = std::exchange(size_, 0);
+
     const auto fold = [&] {
       if (middle == 1) return;
       kernels_.fold(back_, front_, outer, std::exchange(middle, 1), inner);
       std::swap(front_, back_);
     };
-    for (int i = 0; i < axes.size(); ++i) {
+    for (int i = 0; i < held_axes_; ++i) {
       const int64_t extent = blocking_.extent(i, short_axes_);
       if (extent == 1) continue;
       const bool summed = axes[i].stride[kOut] == 0;
@@ -92,10 +80,31 @@ class Accumulator {
  private:
   using Buffer = std::array<std::byte, kBlockBytes + kPadBytes>;
 
+  void accumulate(const SumKernels& kernels, const Block& block, Run x, Run y, int64_t count) {
+    if (size_ == 0) {
+      if (x.data != front_) kernels.start(front_, x, y, count);
+    } else {
+      // A short block is a prefix of a whole one, as only its outermost axis is cut.
+      if (count > size_)
+        std::memset(front_ + size_ * sum_bytes_, 0,
+                    static_cast<size_t>((count - size_) * sum_bytes_));
+      kernels.add(front_, x, y, count);
+    }
+    if (count > size_) {
+      size_ = count;
+      short_axes_ = block.short_axes;
+    }
+  }
+
   const Blocking& blocking_;
   SumKernels kernels_;
+  SumKernels on_sums_;
   int64_t sum_bytes_;
-  int64_t row_width_;
+  /// The accumulator spans this many outer axes. The rest are rows of `row_width_`, already
+  /// totalled.
+  int held_axes_;
+  int64_t row_width_ = 1;
+
   int64_t size_ = 0;
   uint32_t short_axes_ = 0;
   alignas(kLineBytes) std::array<Buffer, 2> buffers_;

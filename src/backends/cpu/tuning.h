@@ -11,13 +11,15 @@
 
 namespace rowkit::cpu {
 
-/// Stream a result only if the call touches more than the last-level cache holds: until then, the
-/// result's reader finds it there. Virtual machines report a whole socket's cache, hence the cap.
+/// Stream a result only if the call touches well more than the last-level cache holds: until then,
+/// the result's reader finds it there. Virtual machines report a whole socket's cache, hence the
+/// cap.
 inline Stores stores_for(int64_t touched_bytes) {
   constexpr int64_t kLeast = int64_t{8} << 20;
-  constexpr int64_t kMost = int64_t{32} << 20;
+  constexpr int64_t kMost = int64_t{48} << 20;
   if (touched_bytes <= kLeast) return Stores::cached;
-  static const int64_t limit = std::clamp<int64_t>(sysconf(_SC_LEVEL3_CACHE_SIZE), kLeast, kMost);
+  static const int64_t limit =
+      std::clamp<int64_t>(sysconf(_SC_LEVEL3_CACHE_SIZE) / 2 * 3, kLeast, kMost);
   return touched_bytes > limit ? Stores::streaming : Stores::cached;
 }
 

@@ -10,7 +10,7 @@ namespace rowkit::test {
 namespace {
 
 /// More than the CPU back end ever takes the last-level cache to hold.
-constexpr int64_t kResultBytes = int64_t{25} << 20;
+constexpr int64_t kResultBytes = int64_t{49} << 20;
 /// The inputs repeat after this many rows. It is prime, so a row that is misplaced shows.
 constexpr int64_t kPeriod = 61;
 

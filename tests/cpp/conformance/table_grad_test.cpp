@@ -227,6 +227,9 @@ TEST_P(FusedSteps, AllTablesAreCheckedBeforeAnyIsChanged) {
   EXPECT_REFUSED(ValueError, step_with({table, {strided}, 1, grad}), "sum", "contiguous");
   EXPECT_REFUSED(ValueError, step_with({table, {table}, 1, grad}), "sum", "table");
   EXPECT_REFUSED(ValueError, step_with({table, {sum}, 1, TableGrad::of_dense(table)}), "grad");
+  EXPECT_REFUSED(ValueError, step_with({table, first.state, 1, grad}), "sum", "overlaps");
+  EXPECT_REFUSED(ValueError, step_with({table, {sum}, 1, TableGrad::of_dense(first.table)}), "grad",
+                 "overlaps");
   expect_same_arrays(first, untouched);
 }
 
