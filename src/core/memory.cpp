@@ -55,10 +55,10 @@ class BufferCache {
              buffer.stream.handle == wanted.stream.handle;
     };
     const std::scoped_lock lock(mutex_);
-    auto found = std::find_if(free_.rbegin(), free_.rend(), [&](const Buffer& buffer) {
+    auto found = std::ranges::find_if(free_.rbegin(), free_.rend(), [&](const Buffer& buffer) {
       return buffer.taker == wanted.taker && fits(buffer);
     });
-    if (found == free_.rend()) found = std::find_if(free_.rbegin(), free_.rend(), fits);
+    if (found == free_.rend()) found = std::ranges::find_if(free_.rbegin(), free_.rend(), fits);
 
     if (found == free_.rend()) return std::nullopt;
     Buffer buffer = *found;

@@ -98,8 +98,9 @@ std::vector<FeatureBags> split_bags(const Call& call, const FeatureBatch& batch,
   if (batch.format == BagFormat::rows) {
     call.expect_rank("ids", batch.ids, 2);
     const int64_t length = batch.ids.shape()[1];
-    return split(call, batch.ids.shape()[0], features, id_count, [=](int64_t) { return length; })
-        .value();
+    auto parts =
+        split(call, batch.ids.shape()[0], features, id_count, [=](int64_t) { return length; });
+    return std::move(parts).value_or(std::vector<FeatureBags>());
   }
   const bool by_lengths = batch.format == BagFormat::lengths;
   const std::string_view name = by_lengths ? "lengths" : "offsets";

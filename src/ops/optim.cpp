@@ -205,6 +205,7 @@ void Optimizer::load_state_dict(const State& state) {
     call.fail("step is ", state.step, ", expected a count of steps");
   }
   std::vector<std::string> names;
+  names.reserve(state.arrays.size());
   for (const auto& [name, array] : state.arrays) names.push_back(name);
   if (names != facts_of(rule_).arrays) {
     call.fail("the state has the arrays [", joined(names), "], expected [",

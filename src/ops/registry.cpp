@@ -1,6 +1,7 @@
 #include "rowkit/registry.h"
 
 #include <algorithm>
+
 #include <mutex>
 #include <set>
 #include <shared_mutex>
@@ -16,6 +17,14 @@ bool contains(const std::vector<std::string>& names, const std::string& name) {
   return std::ranges::find(names, name) != names.end();
 }
 
+template <class Key, class Entry>
+std::vector<Key> keys_of(const std::map<Key, Entry>& entries) {
+  std::vector<Key> keys;
+  keys.reserve(entries.size());
+  for (const auto& [key, entry] : entries) keys.push_back(key);
+  return keys;
+}
+
 /// Entries are never removed or replaced, so a reference to one outlives the lock.
 class Registry {
  public:
@@ -29,7 +38,7 @@ class Registry {
   void add(OpSchema schema) {
     const std::unique_lock lock(mutex_);
     const std::string name = schema.name;
-    if (!schemas_.try_emplace(name, std::move(schema)).second) {
+    if (!schemas_.insert({name, std::move(schema)}).second) {
       fail<ValueError>("register_op: ", name, " is already registered");
     }
   }
@@ -38,7 +47,7 @@ class Registry {
     if (!kernel) fail<ValueError>("register_kernel: the kernel for ", key.op, " is empty");
     schema("register_kernel", key.op);
     const std::unique_lock lock(mutex_);
-    if (!kernels_.try_emplace(key, std::move(kernel)).second) {
+    if (!kernels_.insert({key, std::move(kernel)}).second) {
       fail<ValueError>("register_kernel: ", key.op, " already has a kernel for ", key.dtype, " on ",
                        key.device);
     }
@@ -47,9 +56,9 @@ class Registry {
   const OpSchema& schema(std::string_view caller, const std::string& op) const {
     const std::shared_lock lock(mutex_);
     if (const auto found = schemas_.find(op); found != schemas_.end()) return found->second;
-    std::vector<std::string> known;
-    for (const auto& [name, schema] : schemas_) known.push_back(name);
-    fail<ValueError>(caller, ": there is no operator ", op, "; registered are ", joined(known));
+
+    fail<ValueError>(caller, ": there is no operator ", op, "; registered are ",
+                     joined(keys_of(schemas_)));
   }
 
   const Kernel& kernel(const KernelKey& key) const {
@@ -65,9 +74,7 @@ class Registry {
 
   std::vector<KernelKey> keys() const {
     const std::shared_lock lock(mutex_);
-    std::vector<KernelKey> keys;
-    for (const auto& [key, kernel] : kernels_) keys.push_back(key);
-    return keys;
+    return keys_of(kernels_);
   }
 
  private:

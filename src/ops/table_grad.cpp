@@ -54,8 +54,9 @@ TableGrad TableGrad::of_dense(const Tensor& grad) {
 }
 
 TableGrad& TableGrad::operator+=(const TableGrad& more) {
-  // By index, as `more` may be this gradient itself.
-  for (size_t i = 0, count = more.parts_.size(); i < count; ++i) parts_.push_back(more.parts_[i]);
+  // Copied first, as `more` may be this gradient itself.
+  for (auto& part : std::vector(more.parts_)) parts_.push_back(std::move(part));
+
   return *this;
 }
 

@@ -16,12 +16,12 @@ bool has_source_for_each_id(const RowTerms& part) {
 }
 
 int64_t count_sources(const RowTerms& part) {
-  return has_source_for_each_id(part) ? part.ids.size() : part.bags->count();
+  return has_source_for_each_id(part) ? part.ids.size() : part.values.shape()[0];
 }
 
 /// What share of its bag's row each id takes under the modes that divide.
 double share_in_bag(const RowTerms& part, int64_t begin, int64_t end) {
-  const PoolMode mode = part.bags->mode;
+  const PoolMode mode = part.bags ? part.bags->mode : PoolMode::sum;
   if (mode != PoolMode::mean && mode != PoolMode::sqrt) return 1;
   int64_t count = end - begin;
   if (part.padding != kNoPadding) {
@@ -64,7 +64,9 @@ TermList::TermList(const TableTerms& parts)
       dtype_(parts[0]->values.dtype()),
       rows_(plain_rows(parts[0]->values)) {
   const RowTerms& first = *parts[0];
-  if (parts.size() == 1 && !first.bags) {
+  // Set only for a single list of bags, whose own offsets then say where its sources start.
+  const Bags* only_bags = parts.size() == 1 && first.bags ? &*first.bags : nullptr;
+  if (parts.size() == 1 && only_bags == nullptr) {
     source_count_ = ids_.size();
     merged_ = first.merged;
     return;
@@ -80,13 +82,13 @@ TermList::TermList(const TableTerms& parts)
   }
   if (parts.size() > 1) join_ids(parts, id_count);
   if (!std::ranges::all_of(parts, [](auto* part) { return has_source_for_each_id(*part); })) {
-    if (parts.size() > 1) {
+    if (only_bags == nullptr) {
       joined_starts_ = Scratch<int64_t>(sources + 1);
       joined_starts_[sources] = id_count;
     }
-    starts_ = parts.size() > 1 ? joined_starts_.data() : first.bags->offsets.data<int64_t>();
+    starts_ = only_bags == nullptr ? joined_starts_.data() : only_bags->offsets.data<int64_t>();
   }
-  if (parts.size() > 1 || first.bags->mode != PoolMode::sum || first.bags->weights) {
+  if (only_bags == nullptr || only_bags->mode != PoolMode::sum || only_bags->weights) {
     sources_ = Scratch<TermSource>(sources);
     rows_.sources = sources_.data();
     rows_.distance = prefetch_distance(rows_.width * size_of(dtype_), value_bytes);

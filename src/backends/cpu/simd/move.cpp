@@ -135,7 +135,7 @@ MoveRows gatherer_of(DType id_dtype) {
 template <class Id>
 bool all_in_range(const void* ids, int64_t count, int64_t height, int64_t padding) {
   const hn::ScalableTag<Id> d;
-  constexpr int64_t kLargest = hwy::LimitsMax<Id>();
+  constexpr int64_t kLargest = sizeof(Id) == 4 ? INT32_MAX : INT64_MAX;
   const auto last = hn::Set(d, static_cast<Id>(HWY_MIN(height - 1, kLargest)));
   // Only a padding id past the table's end needs an exemption. 0 is exempt only when valid anyway.
   const bool exempts = padding >= height && padding <= kLargest;

@@ -127,8 +127,8 @@ HWY_INLINE void prefetch_end(const std::byte* row, int64_t bytes, const void* in
   // Chosen with masks, as a branch on it would mispredict.
   const auto address = (reinterpret_cast<intptr_t>(row + bytes - 1) & crossing) |
                        (reinterpret_cast<intptr_t>(in_cache) & ~crossing);
-  __builtin_prefetch(reinterpret_cast<const void*>(address),
-                     kWrites);  // NOLINT(performance-no-int-to-ptr)
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  __builtin_prefetch(reinterpret_cast<const void*>(address), kWrites);
 }
 
 HWY_INLINE void prefetch_at(std::nullptr_t /*row*/, int64_t /*offset*/) {}
