@@ -3,9 +3,54 @@
 
 #include <algorithm>
 
+#include "core/host_ids.h"
 #include "core/message.h"
 
 namespace rowkit {
+namespace {
+
+/// The parts' values, one part after another.
+Tensor stacked_values(const TableTerms& parts, int64_t count) {
+  const Tensor& first = parts[0]->values;
+  if (parts.size() == 1) return first;
+  Tensor all = Tensor::empty({count, first.shape()[1]}, first.dtype(), first.device());
+  for (int64_t offset = 0; const RowTerms* part : parts) {
+    all.view(part->values.shape(), all.strides(), offset).copy_from(part->values);
+    offset += part->values.bytes();
+  }
+  return all;
+}
+
+/// A sparse gradient is the dense one of a table that has only the rows with terms.
+MergedRows merge_by_rank(Backend& backend, const Stream& stream, const TableTerms& parts) {
+  std::vector<int64_t> ids;
+  for (const RowTerms* part : parts) {
+    if (part->bags) {
+      fail<DeviceError>("the ", backend.kind(),
+                        " back end has no merge_rows, which pooled gradients need");
+    }
+    for (const int64_t id : host_ids(part->ids)) {
+      ids.push_back(id == part->padding ? kNoPadding : id);
+    }
+  }
+  std::vector<int64_t> rows = ids;
+  std::erase(rows, kNoPadding);
+  std::ranges::sort(rows);
+  rows.erase(std::ranges::unique(rows).begin(), rows.end());
+  const int64_t height = std::ssize(rows);
+  for (int64_t& id : ids) {
+    id = id == kNoPadding ? height : std::ranges::lower_bound(rows, id) - rows.begin();
+  }
+
+  const Tensor values = stacked_values(parts, std::ssize(ids));
+  const Tensor sums = Tensor::zeros({height, values.shape()[1]}, values.dtype(), stream.device);
+  if (sums.size() > 0) {
+    backend.scatter_add(stream, {device_ids(ids, stream.device), values, height, height}, sums);
+  }
+  return {device_ids(rows, stream.device), sums};
+}
+
+}  // namespace
 
 std::optional<int64_t> Backend::find_bad_id(const Stream& /*stream*/, const Tensor& ids,
                                             int64_t height, int64_t padding) {
@@ -51,9 +96,11 @@ void Backend::product_pair(const Stream& stream, const Sweep& sweep) {
   }
 }
 
-std::vector<MergedRows> Backend::merge_rows(const Stream& /*stream*/,
-                                            std::span<const TableTerms> /*tables*/) {
-  fail<DeviceError>("the ", kind(), " back end has no merge_rows, which sparse gradients need");
+std::vector<MergedRows> Backend::merge_rows(const Stream& stream,
+                                            std::span<const TableTerms> tables) {
+  std::vector<MergedRows> merged;
+  for (const TableTerms& parts : tables) merged.push_back(merge_by_rank(*this, stream, parts));
+  return merged;
 }
 
 void Backend::update_rows(const Stream& /*stream*/, std::span<const RowUpdate> /*updates*/) {

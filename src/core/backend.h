@@ -160,12 +160,13 @@ class Backend {
   /// out = x * y, summed as in `reduce` if out is stretched, and second_out = x * second_y, which
   /// is contiguous and not stretched. Both gradients of a product can so share one read of x.
   virtual void product_pair(const Stream& stream, const Sweep& sweep);
+  /// For each table, the rows that `scatter_add` would write, with the same bits. The default
+  /// numbers the distinct ids on the host, and refuses terms that have bags.
+  virtual std::vector<MergedRows> merge_rows(const Stream& stream,
+                                             std::span<const TableTerms> tables);
 
   // Optional, and refused by name by default.
 
-  /// For each table, the rows that `scatter_add` would write, with the same bits.
-  virtual std::vector<MergedRows> merge_rows(const Stream& stream,
-                                             std::span<const TableTerms> tables);
   /// Sums each table's terms in the compute dtype, and updates each row that has any.
   virtual void update_rows(const Stream& stream, std::span<const RowUpdate> updates);
   /// Writes each job's `pooled`. All have one dtype.

@@ -84,12 +84,23 @@ TEST_F(TestDevice, LackedDtypeIsRefusedByName) {
 
 TEST_F(TestDevice, OptionalPrimitivesAreRefusedByName) {
   const SparseRows grad(ids({1, 0, 1}), ones({3, 2}), 2);
-  EXPECT_REFUSED(DeviceError, grad.merged(), "custom", "merge_rows");
-  EXPECT_REFUSED(DeviceError, sparse_lookup_grad(grad.values(), grad.rows(), 2), "merge_rows");
+  EXPECT_REFUSED(DeviceError, pooled_lookup(ones({2, 2}), ids({0}), ids({0, 1})), "custom", "pool");
+  EXPECT_REFUSED(DeviceError,
+                 pooled_lookup_grad(ones({1, 2}), ones({2, 2}), ids({0, 1}), ids({0, 2})), "custom",
+                 "merge_rows");
   optim::Adam optimizer(ones({2, 2}));
   EXPECT_REFUSED(DeviceError, optimizer.step(grad), "custom", "update_rows");
   EXPECT_EQ(optimizer.state_dict().step, 0);
   EXPECT_TRUE(holds(optimizer.table(), {2, 2}, {1, 1, 1, 1}));
+}
+
+TEST_F(TestDevice, SparseGradientsAreComposedAcrossParts) {
+  const Tensor grad = to_tensor(counting(DType::float32, {3, 1}), kFirst);
+  TableGrad terms = TableGrad::of_lookup(grad, ids({7, 2, 7}), 9, {2});
+  terms += TableGrad::of_lookup(ones({3, 1}), ids({2, 7, 4}), 9, {4});
+  const SparseRows sums = sparse_grads(std::array{ones({9, 1})}, std::array{terms}).at(0);
+  EXPECT_TRUE(holds(sums.rows(), {2}, {2, 7}));
+  EXPECT_TRUE(holds(sums.values(), {2, 1}, {1, 3}));
 }
 
 TEST_F(TestDevice, FullDeviceIsAMemoryError) {
