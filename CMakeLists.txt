@@ -27,6 +27,7 @@ target_compile_options(rowkit_warnings INTERFACE
   -Wall -Wextra -Wshadow -Wno-psabi $<$<BOOL:${ROWKIT_WERROR}>:-Werror>)
 
 add_subdirectory(src)
+include(cmake/vendors.cmake)
 if(ROWKIT_PYTHON)
   add_subdirectory(bindings)
 endif()

@@ -85,3 +85,5 @@ target_compile_definitions(rowkit_core_tests PRIVATE
   TEST_BACKEND="$<TARGET_FILE:rowkit_test_backend>")
 add_dependencies(rowkit_core_tests rowkit_stale_backend rowkit_test_backend)
 rowkit_add_test(core core rowkit_core_tests)
+
+add_subdirectory(vendors)
