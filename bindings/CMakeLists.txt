@@ -7,6 +7,7 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   arguments.cpp
   arrays.cpp
   containers.cpp
+  device_array.cpp
   dlpack.cpp
   module.cpp
   numpy.cpp

@@ -28,7 +28,7 @@ Array to_array(const Argument& argument) {
   return from_numpy(argument, as_numpy_array(argument.object));
 }
 
-Array to_ids(const Argument& argument) {
+Array to_ids(const Argument& argument, Device device) {
   if (framework_of(argument.object) != nullptr) return to_array(argument);
   if (argument.object.is_none()) argument.fail_type("an array or a list of integers");
   nb::object array = as_numpy_array(argument.object);
@@ -41,7 +41,9 @@ Array to_ids(const Argument& argument) {
       if (PyLong_Check(item.ptr())) to_integer(argument.with(item));
     }
   }
-  return from_numpy(argument, std::move(array));
+  Array ids = from_numpy(argument, std::move(array));
+  if (!device.is_cpu()) ids.tensor = ids.tensor.to(device);
+  return ids;
 }
 
 Tensor Array::owning() const {

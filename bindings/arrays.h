@@ -49,8 +49,8 @@ struct ArrayList {
 };
 
 Array to_array(const Argument& argument);
-/// An array, or a number or nested sequence of integers.
-Array to_ids(const Argument& argument);
+/// An array, or a number or nested sequence of integers, which is then put on `device`.
+Array to_ids(const Argument& argument, Device device = {});
 
 /// The caller's `out=`, or else a new array of the first argument's framework.
 class Output {

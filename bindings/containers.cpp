@@ -9,8 +9,8 @@ namespace rowkit::python {
 namespace {
 
 void construct_sparse(PySparseRows* self, nb::handle rows, nb::handle values, nb::handle height) {
-  const Array given_rows = to_ids({"SparseRows", "rows", rows});
   const Array given_values = to_array({"SparseRows", "values", values});
+  const Array given_rows = to_ids({"SparseRows", "rows", rows}, given_values.tensor.device());
   const int64_t given_height = to_integer({"SparseRows", "height", height});
   new (self) PySparseRows{
       run_released(

@@ -31,6 +31,7 @@ class TableArgument {
 
   Table view() const { return keyed_ ? Table(*keyed_) : Table(array_.tensor); }
   const Framework& framework() const { return *array_.framework; }
+  Device device() const { return array_.tensor.device(); }
   /// How many elements this many rows have.
   double elements_in(int64_t rows) const;
 

@@ -60,15 +60,17 @@ Device device_from(const Argument& argument, nb::dlpack::device device) {
     case nb::device::cuda::value:
       return {DeviceKind::cuda, device.device_id};
     default:
-      argument.fail<DeviceError>("is on DLPack device type ", device.device_type,
-                                 ", for which rowkit has no back end");
+      argument.fail<DeviceError>(
+          "is on DLPack device type ", device.device_type,
+          ", for which rowkit has no back end; for Ascend or Kunlun memory, see from_dlpack");
   }
 }
 
-Tensor tensor_from(const Argument& argument, const DLTensor& dl, std::shared_ptr<void> owner = {}) {
+Tensor tensor_from(const Argument& argument, const DLTensor& dl, Device device,
+                   std::shared_ptr<void> owner = {}) {
   const DType dtype = dtype_from(argument, dl.dtype);
   const Dims shape = dims_from(argument, dl.shape, dl.ndim);
-  BorrowOptions options{.device = device_from(argument, dl.device), .owner = std::move(owner)};
+  BorrowOptions options{.device = device, .owner = std::move(owner)};
   if (dl.strides != nullptr)
     options.strides = dims_from(argument, dl.strides, dl.ndim, size_of(dtype));
   if (dl.data == nullptr && std::ranges::find(shape, 0) == shape.end()) {
@@ -130,13 +132,7 @@ class Producer : public Framework {
 
   nb::object wrap(const Tensor& tensor) const override {
     if (from_dlpack_.is_none()) return numpy_framework().wrap(tensor);
-    auto* exported = new Exported(tensor);
-    const nb::capsule owner(exported,
-                            [](void* held) noexcept { delete static_cast<Exported*>(held); });
-    const DLTensor& dl = exported->managed.tensor;
-    return from_dlpack_(nb::ndarray<nb::array_api>(dl.data, static_cast<size_t>(dl.ndim),
-                                                   reinterpret_cast<const size_t*>(dl.shape), owner,
-                                                   dl.strides, dl.dtype, dl.device.device_type));
+    return from_dlpack_(dlpack_producer(tensor, nb::device::cpu::value));
   }
 
   void mark_written(std::span<const nb::handle> objects) const final {
@@ -155,20 +151,7 @@ class Producer : public Framework {
     // Autograd's tensors refuse to be exported while it tracks them.
     const nb::object plain =
         bump_version_.is_valid() ? argument.object.attr("detach")() : nb::borrow(argument.object);
-    auto held = std::make_shared<nb::ndarray<nb::ro>>();
-    nb::ndarray<> writable;
-    const bool is_writable = nb::try_cast(plain, writable, false);
-    if (is_writable) {
-      *held = nb::ndarray<nb::ro>(writable);
-    } else if (!nb::try_cast(plain, *held, false)) {
-      argument.fail<TypeError>("could not be exported through DLPack");
-    }
-    const DLTensor dl{
-        const_cast<void*>(held->data()),         {held->device_type(), held->device_id()},
-        static_cast<int32_t>(held->ndim()),      held->dtype(),
-        const_cast<int64_t*>(held->shape_ptr()), const_cast<int64_t*>(held->stride_ptr())};
-    const Tensor tensor = tensor_from(argument, dl, held);
-    return is_writable ? tensor : tensor.read_only();
+    return import_dlpack(argument, plain);
   }
 
  private:
@@ -202,14 +185,15 @@ class Exchanger final : public Producer {
     if (table_.export_borrowed != nullptr) {
       DLTensor dl;
       if (table_.export_borrowed(argument.object.ptr(), &dl) != 0) refuse(argument);
-      return tensor_from(argument, dl);
+      return tensor_from(argument, dl, device_from(argument, dl.device));
     }
     ManagedTensor* managed = nullptr;
     if (table_.export_owned(argument.object.ptr(), &managed) != 0) refuse(argument);
     const std::shared_ptr<ManagedTensor> owner(managed, [](ManagedTensor* held) {
       if (held->deleter != nullptr) held->deleter(held);
     });
-    const Tensor tensor = tensor_from(argument, managed->tensor, owner);
+    const Tensor tensor = tensor_from(argument, managed->tensor,
+                                      device_from(argument, managed->tensor.device), owner);
     constexpr uint64_t kReadOnly = 1;
     return (managed->flags & kReadOnly) != 0 ? tensor.read_only() : tensor;
   }
@@ -224,6 +208,7 @@ class Exchanger final : public Producer {
 };
 
 const Framework* make_framework(nb::handle sample) {
+  if (const Framework* own = device_framework_of(sample)) return own;
   const nb::object capsule = nb::getattr(sample.type(), "__dlpack_c_exchange_api__", nb::none());
   if (PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api") != 0) {
     const auto* table = static_cast<const ExchangeTable*>(
@@ -234,6 +219,35 @@ const Framework* make_framework(nb::handle sample) {
 }
 
 }  // namespace
+
+Tensor import_dlpack(const Argument& argument, nb::handle producer, const Locate& locate) {
+  auto held = std::make_shared<nb::ndarray<nb::ro>>();
+  nb::ndarray<> writable;
+  const bool is_writable = nb::try_cast(producer, writable, false);
+  if (is_writable) {
+    *held = nb::ndarray<nb::ro>(writable);
+  } else if (!nb::try_cast(producer, *held, false)) {
+    argument.fail<TypeError>("could not be exported through DLPack");
+  }
+  const DLTensor dl{
+      const_cast<void*>(held->data()),         {held->device_type(), held->device_id()},
+      static_cast<int32_t>(held->ndim()),      held->dtype(),
+      const_cast<int64_t*>(held->shape_ptr()), const_cast<int64_t*>(held->stride_ptr())};
+  const Device device =
+      locate ? locate(held->device_type(), held->device_id()) : device_from(argument, dl.device);
+  const Tensor tensor = tensor_from(argument, dl, device, held);
+  return is_writable ? tensor : tensor.read_only();
+}
+
+nb::object dlpack_producer(const Tensor& tensor, int device_type) {
+  auto* exported = new Exported(tensor);
+  const nb::capsule owner(exported,
+                          [](void* held) noexcept { delete static_cast<Exported*>(held); });
+  const DLTensor& dl = exported->managed.tensor;
+  return nb::cast(nb::ndarray<nb::array_api>(
+      dl.data, static_cast<size_t>(dl.ndim), reinterpret_cast<const size_t*>(dl.shape), owner,
+      dl.strides, dl.dtype, device_type, tensor.device().index));
+}
 
 const Framework* dlpack_framework_of(nb::handle object) {
   // Entries, and the types that key them, are kept for the life of the process.

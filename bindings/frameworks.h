@@ -1,6 +1,8 @@
 // What arrays.cpp needs from the two protocols: NumPy's C API, and DLPack.
 #pragma once
 
+#include <functional>
+
 #include "arrays.h"
 
 namespace rowkit::python {
@@ -10,6 +12,17 @@ bool is_numpy_array(nb::handle object);
 bool is_numpy_scalar(nb::handle object);
 /// numpy.asarray; not valid, with no error set, if that fails.
 nb::object as_numpy_array(nb::handle object);
+nb::object numpy_dtype(DType dtype);
+
+/// Null if the object is not a DeviceArray.
+const Framework* device_framework_of(nb::handle object);
+
+/// The device that a DLPack device type and index stand for.
+using Locate = std::function<Device(int, int32_t)>;
+/// The memory of `producer`, through `__dlpack__`. The tensor keeps it alive.
+Tensor import_dlpack(const Argument& argument, nb::handle producer, const Locate& locate = {});
+/// An object whose `__dlpack__` gives the tensor's memory, which the tensor must own.
+nb::object dlpack_producer(const Tensor& tensor, int device_type);
 
 /// Null if the object's type does not speak DLPack.
 const Framework* dlpack_framework_of(nb::handle object);

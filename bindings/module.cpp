@@ -30,6 +30,7 @@ NB_MODULE(_core, module) {
   const nb::exception<rowkit::DeviceError> device_error(module, "DeviceError", PyExc_RuntimeError);
   module.attr("__version__") = ROWKIT_VERSION;
   bind_containers(module);
+  bind_device_arrays(module);
   bind_operators(module);
   bind_optimizers(module);
   bind_table_grads(module);

@@ -92,6 +92,10 @@ const Framework& numpy_framework() {
   return framework;
 }
 
+nb::object numpy_dtype(DType dtype) {
+  return nb::steal(reinterpret_cast<PyObject*>(descr_of(dtype)));
+}
+
 bool is_numpy_array(nb::handle object) { return PyArray_Check(object.ptr()); }
 bool is_numpy_scalar(nb::handle object) { return PyArray_IsScalar(object.ptr(), Generic); }
 

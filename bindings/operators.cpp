@@ -9,7 +9,7 @@ namespace {
 nb::object py_lookup(nb::handle table, nb::handle ids, nb::handle padding_idx, nb::handle out) {
   const TableArgument given({"lookup", "table", table});
 
-  const Array given_ids = to_ids({"lookup", "ids", ids});
+  const Array given_ids = to_ids({"lookup", "ids", ids}, given.device());
   const Output output("lookup", out);
   LookupOptions options;
   options.padding_idx = to_optional_integer({"lookup", "padding_idx", padding_idx});
@@ -24,7 +24,7 @@ nb::object py_lookup_grad(nb::handle grad, nb::handle ids, nb::handle num_rows,
                           nb::handle padding_idx, nb::handle sparse) {
   constexpr std::string_view kOp = "lookup_grad";
   const Array given = to_array({kOp, "grad", grad});
-  const Array given_ids = to_ids({kOp, "ids", ids});
+  const Array given_ids = to_ids({kOp, "ids", ids}, given.tensor.device());
   const int64_t height = to_integer({kOp, "num_rows", num_rows});
   const LookupGradOptions options{to_optional_integer({kOp, "padding_idx", padding_idx})};
   const double terms = product(given.tensor.size(), 1);

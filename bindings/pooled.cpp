@@ -23,8 +23,8 @@ struct OneTable {
   OneTable(std::string_view op, nb::handle given_table, nb::handle given_ids,
            nb::handle given_offsets, nb::handle padding_idx)
       : table({op, "table", given_table}),
-        ids(to_ids({op, "ids", given_ids})),
-        offsets(to_ids({op, "offsets", given_offsets})) {
+        ids(to_ids({op, "ids", given_ids}, table.device())),
+        offsets(to_ids({op, "offsets", given_offsets}, table.device())) {
     options.padding_idx = to_optional_integer({op, "padding_idx", padding_idx});
   }
 
@@ -98,12 +98,13 @@ struct ManyTables {
                           to_mode({op, "mode", nb::object(item[1])}),
                           to_optional_integer({op, "padding_idx", nb::object(item[2])})});
     }
-    batch.ids = held.emplace_back(to_ids({op, "ids", ids})).tensor;
+    const Device device = tables.tensors.empty() ? Device{} : tables.tensors[0].device();
+    batch.ids = held.emplace_back(to_ids({op, "ids", ids}, device)).tensor;
     batch.format = static_cast<BagFormat>(
         to_choice({op, "bag_format", bag_format}, {"offsets", "starts", "lengths", "rows"}));
     if (batch.format != BagFormat::rows) {
       const char* name = batch.format == BagFormat::lengths ? "lengths" : "offsets";
-      batch.bags = held.emplace_back(to_ids({op, name, bags})).tensor;
+      batch.bags = held.emplace_back(to_ids({op, name, bags}, device)).tensor;
     }
     if (auto array = to_weights(op, weights))
       batch.weights = held.emplace_back(*std::move(array)).tensor;

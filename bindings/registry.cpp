@@ -55,10 +55,25 @@ class Exchange {
     const nb::list items = to_list(argument, "a list");
     bool has_array = false;
     for (const nb::handle item : items) has_array = has_array || framework_of(item) != nullptr;
-    if (!has_array && !items.empty()) return hold(argument);
+    if (!has_array && !items.empty()) {
+      lists_.emplace_back(argument.name);
+      return hold(argument);
+    }
     std::vector<Tensor> tensors;
     for (const nb::handle item : items) tensors.push_back(hold(argument.with(item)));
     return tensors;
+  }
+
+  /// Puts the inputs that were lists of integers on the device of the arrays.
+  void place_lists(Values& inputs) const {
+    for (const Array& array : arrays_) {
+      if (array.tensor.device().is_cpu()) continue;
+      for (const std::string& slot : lists_) {
+        auto& list = std::get<Tensor>(inputs.at(slot));
+        list = list.to(array.tensor.device());
+      }
+      return;
+    }
   }
 
   nb::object operator()(const Tensor& result) const {
@@ -91,6 +106,7 @@ class Exchange {
   const Framework& framework() const { return first_ != nullptr ? *first_ : numpy_framework(); }
 
   std::vector<Array> arrays_;
+  std::vector<std::string> lists_;
   const Framework* first_ = nullptr;
 };
 
@@ -101,6 +117,7 @@ nb::dict py_run_op(nb::handle op, nb::handle inputs, nb::handle attributes, nb::
   for_each_entry({name, "inputs", inputs}, [&](const Argument& input) {
     if (!input.object.is_none()) values.emplace(input.name, exchange.read(input));
   });
+  exchange.place_lists(values);
   Attributes settings;
   if (!attributes.is_none()) {
     for_each_entry({name, "attributes", attributes}, [&](const Argument& attribute) {

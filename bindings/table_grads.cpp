@@ -13,7 +13,7 @@ TableGrad lookup_terms(nb::handle grad, nb::handle ids, nb::handle num_rows,
                        nb::handle padding_idx) {
   constexpr std::string_view kOp = "lookup_grad";
   const Tensor gradient = to_array({kOp, "grad", grad}).owning();
-  const Array given_ids = to_ids({kOp, "ids", ids});
+  const Array given_ids = to_ids({kOp, "ids", ids}, gradient.device());
   const int64_t height = to_integer({kOp, "num_rows", num_rows});
   const LookupGradOptions options{to_optional_integer({kOp, "padding_idx", padding_idx})};
   return run_released(product(given_ids.tensor.size(), 1), [&] {
@@ -31,7 +31,7 @@ TableGrad to_table_grad(const Argument& argument, const Tensor& table) {
       total += *terms;
       continue;
     }
-    const Array rows = to_ids(argument.with(nb::object(item[0])));
+    const Array rows = to_ids(argument.with(nb::object(item[0])), table.device());
     const Tensor values = to_array(argument.with(nb::object(item[1]))).owning();
     total += TableGrad::of_lookup(values, rows.tensor.reshape({rows.tensor.size()}),
                                   table.rank() == 0 ? 0 : table.shape()[0]);

@@ -2,6 +2,7 @@
 
 from rowkit import optim
 from rowkit._core import (
+    DeviceArray,
     DeviceError,
     Ragged,
     SparseRows,
@@ -12,8 +13,10 @@ from rowkit._core import (
     cached_bytes,
     devices,
     empty_cache,
+    from_dlpack,
     get_num_threads,
     kernels,
+    load_backend,
     lookup,
     lookup_grad,
     mul,
@@ -30,9 +33,11 @@ from rowkit._core import (
     sum,
     tile,
     tile_grad,
+    to_device,
 )
 
 __all__ = [
+    "DeviceArray",
     "DeviceError",
     "Ragged",
     "SparseRows",
@@ -43,8 +48,10 @@ __all__ = [
     "cached_bytes",
     "devices",
     "empty_cache",
+    "from_dlpack",
     "get_num_threads",
     "kernels",
+    "load_backend",
     "lookup",
     "lookup_grad",
     "mul",
@@ -62,4 +69,5 @@ __all__ = [
     "sum",
     "tile",
     "tile_grad",
+    "to_device",
 ]
