@@ -12,7 +12,7 @@ SOURCES := CMakeLists.txt pyproject.toml \
 CPP_FILES := $(shell find bench bindings examples include src tests -name '*.cpp' -o -name '*.h')
 CONFIGURE := cmake -S . -G Ninja -DROWKIT_TESTS=ON --log-level=WARNING
 
-.PHONY: demo example test test-cpp test-python bench sanitize lint format install clean
+.PHONY: check-device demo example test test-cpp test-python bench sanitize lint format install clean
 .SECONDARY:
 
 demo: install $(DONE)/group-demo
@@ -28,8 +28,19 @@ test-cpp: $(DONE)/gtest
 	cmake --build build/cpp -j $(JOBS)
 	ctest --test-dir build/cpp -j $(JOBS) --output-on-failure
 
-test-python: install $(DONE)/group-test
-	$(BIN)/python -m pytest -q
+test-python: install $(DONE)/group-test $(DONE)/gtest
+	$(CONFIGURE) -B build/cpp $(CMAKE_FLAGS)
+	cmake --build build/cpp -j $(JOBS) --target rowkit_fakes
+	ROWKIT_FAKES=$(abspath build/cpp/tests/cpp/vendors) $(BIN)/python -m pytest -q
+
+# For the owner of a real device: DEVICE=ascend, or DEVICE=kunlun with KUNLUN_SDK=<folder>.
+check-device: MODULE = $(abspath build/device/src/librowkit_$(DEVICE).so)
+check-device: install $(DONE)/gtest
+	$(if $(DEVICE),,$(error set DEVICE to ascend or kunlun))
+	$(CONFIGURE) -B build/device '-DROWKIT_KUNLUN_SDK=$(KUNLUN_SDK)'
+	cmake --build build/device -j $(JOBS) --target rowkit_conformance rowkit_$(DEVICE)
+	build/device/tests/cpp/rowkit_conformance --backend=$(MODULE) --gtest_brief=1
+	$(BIN)/python -m bench.device $(DEVICE):0 --backend $(MODULE)
 
 bench: install $(DONE)/group-bench
 	@$(MAKE) -s $(FBGEMM_VENV)/done || echo "FBGEMM could not be installed; going on without it."
