@@ -4,10 +4,15 @@ function(rowkit_add_fake name)
   add_library(${name} SHARED ${ARGN})
   target_include_directories(${name} PUBLIC .. fakes ${PROJECT_SOURCE_DIR}/include)
   target_link_libraries(${name} PRIVATE rowkit_warnings)
+  # GCC 12's LeakSanitizer can crash on the dynamic thread-local storage of a loaded library.
+  target_compile_options(${name} PRIVATE -ftls-model=initial-exec)
 endfunction()
 
 rowkit_add_fake(fake_device fakes/arithmetic.cpp fakes/device.cpp ../support/numbers.cpp)
 target_compile_options(fake_device PRIVATE -O2 -ffp-contract=off -fno-semantic-interposition)
+# The long loops. Each view that they follow has been checked against its allocation.
+set_source_files_properties(fakes/arithmetic.cpp ../support/numbers.cpp PROPERTIES
+  COMPILE_OPTIONS -fno-sanitize=all)
 rowkit_add_fake(ascendcl fakes/acl.cpp)
 rowkit_add_fake(opapi fakes/aclnn.cpp)
 rowkit_add_fake(xpurt fakes/xre.cpp)
