@@ -2,6 +2,7 @@
 
 from rowkit import optim
 from rowkit._core import (
+    DeviceArray,
     DeviceError,
     Ragged,
     SparseRows,
@@ -13,8 +14,10 @@ from rowkit._core import (
     deferred_errors,
     devices,
     empty_cache,
+    from_dlpack,
     get_num_threads,
     kernels,
+    load_backend,
     lookup,
     lookup_grad,
     mul,
@@ -33,9 +36,11 @@ from rowkit._core import (
     synchronize,
     tile,
     tile_grad,
+    to_device,
 )
 
 __all__ = [
+    "DeviceArray",
     "DeviceError",
     "Ragged",
     "SparseRows",
@@ -47,8 +52,10 @@ __all__ = [
     "deferred_errors",
     "devices",
     "empty_cache",
+    "from_dlpack",
     "get_num_threads",
     "kernels",
+    "load_backend",
     "lookup",
     "lookup_grad",
     "mul",
@@ -68,4 +75,5 @@ __all__ = [
     "synchronize",
     "tile",
     "tile_grad",
+    "to_device",
 ]

@@ -43,6 +43,15 @@ def test_the_framework_gives_the_stream_and_the_memory(table):
     assert finished(doubled) == [2, 4, 6]
 
 
+def test_rowkits_own_arrays_leave_the_frameworks_stream(table):
+    rk.add(table, table)
+    allocations = Array.allocations
+    own = rk.to_device(np.array([1.0, 2.0]), "cuda")
+    rk.add(table, table)
+    assert rk.to_device(rk.add(own, own), "cpu").tolist() == [2, 4]
+    assert Array.allocations == allocations + 1
+
+
 def test_errors(table):
     with pytest.raises(ValueError, match="ids is on cpu, expected cuda:0"):
         rk.lookup(table, np.array([0]))
