@@ -2,6 +2,10 @@
 PYTHON ?= python3
 JOBS ?= $(shell nproc)
 FBGEMM_VENV ?= build/fbgemm-venv
+# Whether `make install` builds the CUDA back end, which is of no use without a driver.
+CUDA ?= $(if $(shell command -v nvidia-smi),ON,OFF)
+GPU_DEPS ?= build/gpu-deps
+GPU_PACKAGES := libgmock-dev libgtest-dev libhwy-dev libhwy1 libpthreadpool-dev libpthreadpool0
 
 BIN := .venv/bin
 # Stamps live in .venv, so that deleting it starts the set-up again.
@@ -9,10 +13,12 @@ DONE := .venv/done
 PACKAGES := cmake g++ libhwy-dev libpthreadpool-dev ninja-build python3-dev python3-venv
 SOURCES := CMakeLists.txt pyproject.toml \
   $(shell find bindings cmake include python src -type f -not -name '*.pyc')
-CPP_FILES := $(shell find bench bindings examples include src tests -name '*.cpp' -o -name '*.h')
+CPP_FILES := $(shell find bench bindings examples include src tests -name '*.cpp' -o -name '*.h' \
+  -o -name '*.cu' -o -name '*.cuh')
 CONFIGURE := cmake -S . -G Ninja -DROWKIT_TESTS=ON --log-level=WARNING
 
-.PHONY: check-device demo example test test-cpp test-python bench sanitize lint format install clean
+.PHONY: demo example test test-cpp test-python bench sanitize lint format install clean
+.PHONY: build-cpp check-device gpu-check gpu-deps
 .SECONDARY:
 
 demo: install $(DONE)/group-demo
@@ -23,21 +29,25 @@ example: install $(DONE)/group-example
 
 test: test-cpp test-python
 
-test-cpp: $(DONE)/gtest
-	$(CONFIGURE) -B build/cpp $(CMAKE_FLAGS)
-	cmake --build build/cpp -j $(JOBS)
+test-cpp: build-cpp
 	ctest --test-dir build/cpp -j $(JOBS) --output-on-failure
 
-test-python: install $(DONE)/group-test $(DONE)/gtest
+build-cpp: $(DONE)/gtest
 	$(CONFIGURE) -B build/cpp $(CMAKE_FLAGS)
-	cmake --build build/cpp -j $(JOBS) --target rowkit_fakes
-	ROWKIT_FAKES=$(abspath build/cpp/tests/cpp/vendors) $(BIN)/python -m pytest -q
+	cmake --build build/cpp -j $(JOBS)
+
+# The tests of the device back ends load these.
+test-python: export ROWKIT_FAKES = $(abspath build/cpp/tests/cpp/vendors)
+test-python: export ROWKIT_CUDA_EMULATED = $(abspath build/cpp/tests/cpp/cuda/librowkit_cuda_emulated.so)
+test-python: export ROWKIT_CUDA_MODULE = $(abspath build/cpp/src/librowkit_cuda.so)
+test-python: install build-cpp $(DONE)/group-test
+	$(BIN)/python -m pytest -q
 
 # For the owner of a real device: DEVICE=ascend, or DEVICE=kunlun with KUNLUN_SDK=<folder>.
 check-device: MODULE = $(abspath build/device/src/librowkit_$(DEVICE).so)
 check-device: install $(DONE)/gtest
 	$(if $(DEVICE),,$(error set DEVICE to ascend or kunlun))
-	$(CONFIGURE) -B build/device '-DROWKIT_KUNLUN_SDK=$(KUNLUN_SDK)'
+	$(CONFIGURE) -B build/device -DROWKIT_CUDA=OFF '-DROWKIT_KUNLUN_SDK=$(KUNLUN_SDK)'
 	cmake --build build/device -j $(JOBS) --target rowkit_conformance rowkit_$(DEVICE)
 	build/device/tests/cpp/rowkit_conformance --backend=$(MODULE) --gtest_brief=1
 	$(BIN)/python -m bench.device $(DEVICE):0 --backend $(MODULE)
@@ -46,8 +56,18 @@ bench: install $(DONE)/group-bench
 	@$(MAKE) -s $(FBGEMM_VENV)/done || echo "FBGEMM could not be installed; going on without it."
 	$(BIN)/python -m bench --fbgemm-python $(FBGEMM_VENV)/bin/python $(BENCH_FLAGS)
 
+# Needs no network and no .venv; see docs/cuda.md.
+gpu-check:
+	JOBS=$(JOBS) scripts/gpu-check $(PYTHON) $(GPU_DEPS)
+
+gpu-deps:
+	mkdir -p $(GPU_DEPS)
+	cd $(GPU_DEPS) && apt-get download $(GPU_PACKAGES) && \
+	  for package in *.deb; do dpkg-deb -x $$package . && rm $$package; done
+	$(PYTHON) -m pip install -q --upgrade --target $(GPU_DEPS)/python 'nanobind>=3.1,<4'
+
 sanitize: $(DONE)/gtest
-	$(CONFIGURE) -B build/sanitize -DROWKIT_SANITIZE=address,undefined \
+	$(CONFIGURE) -B build/sanitize -DROWKIT_SANITIZE=address,undefined -DROWKIT_CUDA=OFF \
 	  -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS='-O1 -g1'
 	cmake --build build/sanitize -j $(JOBS)
 	ctest --test-dir build/sanitize -j $(JOBS) --output-on-failure
@@ -57,7 +77,8 @@ lint: $(DONE)/gtest $(DONE)/group-build $(DONE)/group-lint
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	@$(BIN)/clang-format --dry-run -Werror $(CPP_FILES)
-	$(CONFIGURE) -B build/lint -DROWKIT_PYTHON=ON -DPython_EXECUTABLE=$(abspath $(BIN))/python
+	$(CONFIGURE) -B build/lint -DROWKIT_CUDA=OFF -DROWKIT_PYTHON=ON \
+	  -DPython_EXECUTABLE=$(abspath $(BIN))/python
 	@printf '%s\n' $(filter %.cpp,$(CPP_FILES)) | \
 	  xargs -P $(JOBS) -n 1 $(BIN)/clang-tidy --quiet -p build/lint
 
@@ -93,5 +114,6 @@ $(FBGEMM_VENV)/done: pyproject.toml
 
 $(DONE)/rowkit: $(SOURCES) $(DONE)/group-build
 	@echo "Building rowkit; the first time takes about a minute."
-	$(BIN)/pip install -q --no-build-isolation -C build-dir=build/python .
+	$(BIN)/pip install -q --no-build-isolation -C build-dir=build/python \
+	  -C cmake.define.ROWKIT_CUDA=$(CUDA) .
 	@touch $@

@@ -27,12 +27,13 @@ struct ExchangeTable {
   uint32_t major;
   uint32_t minor;
   const void* previous;
-  const void* allocate;
+  int (*allocate)(DLTensor* like, ManagedTensor** out, void* context,
+                  void (*on_error)(void* context, const char* kind, const char* text));
   int (*export_owned)(void* object, ManagedTensor** out);
   int (*import_owned)(ManagedTensor* tensor, void** out_object);
   /// May be null.
   int (*export_borrowed)(void* object, DLTensor* out);
-  const void* current_stream;
+  int (*current_stream)(int32_t device_type, int32_t index, void** out);
 };
 
 nb::dlpack::dtype dlpack_dtype(DType dtype) {
@@ -80,6 +81,12 @@ Tensor tensor_from(const Argument& argument, const DLTensor& dl, Device device,
                         std::move(options));
 }
 
+std::shared_ptr<ManagedTensor> owned(ManagedTensor* managed) {
+  return {managed, [](ManagedTensor* held) {
+            if (held->deleter != nullptr) held->deleter(held);
+          }};
+}
+
 /// A tensor on its way to another framework, which frees it through the deleter.
 struct Exported {
   explicit Exported(const Tensor& source)
@@ -88,7 +95,7 @@ struct Exported {
     managed.context = this;
     managed.deleter = [](ManagedTensor* self) { delete static_cast<Exported*>(self->context); };
     managed.tensor.data = source.data();
-    managed.tensor.device = {nb::device::cpu::value, 0};
+    managed.tensor.device = {dlpack_device_type(source.device()), source.device().index};
     managed.tensor.ndim = source.rank();
     managed.tensor.dtype = dlpack_dtype(source.dtype());
     managed.tensor.shape = shape.begin();
@@ -127,12 +134,15 @@ class Producer : public Framework {
     if (is_lazily_negated_.is_valid() && is_lazily_negated_(argument.object).is(Py_True)) {
       argument.fail<ValueError>("is a lazily negated view; call resolve_neg() on it");
     }
-    return view_memory(argument);
+    Tensor tensor = view_memory(argument);
+    if (!tensor.device().is_cpu()) set_caller(caller_on(tensor.device()));
+    return tensor;
   }
 
   nb::object wrap(const Tensor& tensor) const override {
-    if (from_dlpack_.is_none()) return numpy_framework().wrap(tensor);
-    return from_dlpack_(dlpack_producer(tensor, nb::device::cpu::value));
+    if (!from_dlpack_.is_none()) return from_dlpack_(dlpack_producer(tensor));
+    if (tensor.device().is_cpu()) return numpy_framework().wrap(tensor);
+    fail<TypeError>("a result on ", tensor.device(), " needs a library that has from_dlpack");
   }
 
   void mark_written(std::span<const nb::handle> objects) const final {
@@ -147,6 +157,9 @@ class Producer : public Framework {
   }
 
  protected:
+  /// `__dlpack__`, given no stream, makes an array ready for the default one.
+  virtual Caller caller_on(Device device) const { return {{device}}; }
+
   virtual Tensor view_memory(const Argument& argument) const {
     // Autograd's tensors refuse to be exported while it tracks them.
     const nb::object plain =
@@ -169,7 +182,7 @@ class Producer : public Framework {
 };
 
 /// A producer with the C exchange table, which takes a tenth of the time of `__dlpack__`.
-class Exchanger final : public Producer {
+class Exchanger final : public Producer, DeviceAllocator {
  public:
   Exchanger(nb::handle sample, const ExchangeTable& table) : Producer(sample), table_(table) {}
 
@@ -181,6 +194,34 @@ class Exchanger final : public Producer {
   }
 
  private:
+  Caller caller_on(Device device) const override {
+    void* stream = nullptr;
+    if (table_.current_stream(dlpack_device_type(device), device.index, &stream) != 0) {
+      throw nb::python_error();
+    }
+    return {{device, stream}, this};
+  }
+
+  /// Needs no interpreter lock. The framework allocates for its current stream, which is `stream`.
+  std::shared_ptr<void> allocate(const Stream& stream, size_t bytes) const override {
+    auto size = static_cast<int64_t>(bytes);
+    DLTensor like;
+    like.device = {dlpack_device_type(stream.device), stream.device.index};
+    like.dtype = nb::dtype<uint8_t>();
+    like.ndim = 1;
+    like.shape = &size;
+    ManagedTensor* managed = nullptr;
+    std::string reason;
+    const auto note = [](void* context, const char* /*kind*/, const char* text) {
+      *static_cast<std::string*>(context) = text;
+    };
+    if (table_.allocate(&like, &managed, &reason, note) != 0) {
+      fail<MemoryError>("cannot allocate ", bytes, " bytes on ", stream.device, ": ", reason);
+    }
+    return {owned(managed),
+            static_cast<std::byte*>(managed->tensor.data) + managed->tensor.byte_offset};
+  }
+
   Tensor view_memory(const Argument& argument) const override {
     if (table_.export_borrowed != nullptr) {
       DLTensor dl;
@@ -189,9 +230,7 @@ class Exchanger final : public Producer {
     }
     ManagedTensor* managed = nullptr;
     if (table_.export_owned(argument.object.ptr(), &managed) != 0) refuse(argument);
-    const std::shared_ptr<ManagedTensor> owner(managed, [](ManagedTensor* held) {
-      if (held->deleter != nullptr) held->deleter(held);
-    });
+    const std::shared_ptr<ManagedTensor> owner = owned(managed);
     const Tensor tensor = tensor_from(argument, managed->tensor,
                                       device_from(argument, managed->tensor.device), owner);
     constexpr uint64_t kReadOnly = 1;
@@ -220,6 +259,11 @@ const Framework* make_framework(nb::handle sample) {
 
 }  // namespace
 
+int dlpack_device_type(Device device) {
+  if (device.is_cpu()) return nb::device::cpu::value;
+  return device.kind == DeviceKind::cuda ? nb::device::cuda::value : kExtensionDevice;
+}
+
 Tensor import_dlpack(const Argument& argument, nb::handle producer, const Locate& locate) {
   auto held = std::make_shared<nb::ndarray<nb::ro>>();
   nb::ndarray<> writable;
@@ -239,14 +283,14 @@ Tensor import_dlpack(const Argument& argument, nb::handle producer, const Locate
   return is_writable ? tensor : tensor.read_only();
 }
 
-nb::object dlpack_producer(const Tensor& tensor, int device_type) {
+nb::object dlpack_producer(const Tensor& tensor) {
   auto* exported = new Exported(tensor);
   const nb::capsule owner(exported,
                           [](void* held) noexcept { delete static_cast<Exported*>(held); });
   const DLTensor& dl = exported->managed.tensor;
   return nb::cast(nb::ndarray<nb::array_api>(
       dl.data, static_cast<size_t>(dl.ndim), reinterpret_cast<const size_t*>(dl.shape), owner,
-      dl.strides, dl.dtype, device_type, tensor.device().index));
+      dl.strides, dl.dtype, dl.device.device_type, dl.device.device_id));
 }
 
 const Framework* dlpack_framework_of(nb::handle object) {

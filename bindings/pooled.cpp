@@ -5,6 +5,7 @@
 
 #include "bindings.h"
 #include "containers.h"
+#include "core/async_ops.h"
 #include "rowkit/features.h"
 
 namespace rowkit::python {
@@ -130,6 +131,8 @@ std::vector<TableGrad> py_pool_features_terms(nb::handle grad, nb::handle tables
   constexpr std::string_view kOp = "pooled_lookup_grad";
   const Tensor gradient = to_array({kOp, "grad", grad}).owning();
   const ManyTables given(kOp, tables, features, ids, bags, bag_format, weights);
+  // The forward pass has checked the batch.
+  const TrustedIds trusted;
   return run_released(kUnbounded, [&] {
     return pool_features_grad(gradient, given.tables.tensors, given.features, given.batch);
   });
@@ -140,6 +143,7 @@ nb::object py_pool_features_weights_grad(nb::handle grad, nb::handle tables, nb:
   constexpr std::string_view kOp = "pooled_weights_grad";
   const Array gradient = to_array({kOp, "grad", grad});
   const ManyTables given(kOp, tables, features, ids, bags, bag_format, nb::none());
+  const TrustedIds trusted;
   return gradient.framework->wrap(run_released(kUnbounded, [&] {
     return pool_features_weights_grad(gradient.tensor, given.tables.tensors, given.features,
                                       given.batch);

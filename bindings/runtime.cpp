@@ -71,6 +71,12 @@ void bind_runtime(nb::module_& module) {
              "The instruction sets that can be used here, best first.");
   module.def("simd_target", simd_target);
   module.def("set_simd_target", set_simd_target, nb::arg("name"));
+  module.def(
+      "synchronize", [] { run_released(kUnbounded, [] { synchronize(); }); },
+      "Waits for every device in use, then raises a deferred error if there is one.");
+  module.def("set_deferred_errors", set_deferred_errors, nb::arg("deferred"),
+             "While set, no call on CUDA waits for its check of ids and offsets.");
+  module.def("deferred_errors", deferred_errors);
   module.def("devices", [] {
     nb::list names;
     for (const Device device : devices()) names.append(to_string(device));

@@ -3,6 +3,7 @@
 
 #include "bindings.h"
 #include "containers.h"
+#include "core/async_ops.h"
 #include "optim_options.h"
 #include "rowkit/table_grad.h"
 
@@ -16,6 +17,8 @@ TableGrad lookup_terms(nb::handle grad, nb::handle ids, nb::handle num_rows,
   const Array given_ids = to_ids({kOp, "ids", ids}, gradient.device());
   const int64_t height = to_integer({kOp, "num_rows", num_rows});
   const LookupGradOptions options{to_optional_integer({kOp, "padding_idx", padding_idx})};
+  // The forward pass has checked the ids.
+  const TrustedIds trusted;
   return run_released(product(given_ids.tensor.size(), 1), [&] {
     return TableGrad::of_lookup(gradient, given_ids.tensor, height, options);
   });
@@ -83,6 +86,23 @@ nb::list py_dense_grads(nb::handle tables, nb::handle grads) {
   return results;
 }
 
+/// A step's number, or (that number or a counter, an array that holds lr or None, lr_decay).
+void read_step(const Argument& argument, optim::TableStep& step) {
+  if (!PyTuple_Check(argument.object.ptr())) {
+    step.step = to_integer(argument);
+    return;
+  }
+  const nb::object number = argument.object[0];
+  const nb::object lr = argument.object[1];
+  if (framework_of(number) == nullptr) {
+    step.step = to_integer(argument.with(number));
+  } else {
+    step.counter = to_array(argument.with(number)).tensor;
+  }
+  if (!lr.is_none()) step.lr = to_array({argument.op, "lr", lr}).tensor;
+  step.lr_decay = to_real({argument.op, "lr_decay", nb::object(argument.object[2])});
+}
+
 void py_step_tables(nb::handle rule_name, nb::handle options, nb::handle tables, nb::handle states,
                     nb::handle steps, nb::handle grads) {
   const Argument named{"step_tables", "rule", rule_name};
@@ -101,8 +121,8 @@ void py_step_tables(nb::handle rule_name, nb::handle options, nb::handle tables,
   for (size_t i = 0; i < terms.size(); ++i) {
     const ArrayList& state =
         state_arrays.emplace_back(Argument{op, "state", nb::object(state_lists[i])});
-    work.push_back({given.tensors[i], state.tensors,
-                    to_integer({op, "step", nb::object(step_numbers[i])}), std::move(terms[i])});
+    work.push_back({given.tensors[i], state.tensors, 1, std::move(terms[i])});
+    read_step({op, "step", nb::object(step_numbers[i])}, work.back());
   }
   run_released(kUnbounded, [&] { optim::step_tables(rule, settings, work); });
   given.mark_written();

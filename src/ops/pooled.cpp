@@ -1,6 +1,7 @@
 // Pooled lookup and its gradients. A single table is a batch of one feature.
 #include "rowkit/pooled.h"
 
+#include <algorithm>
 #include <limits>
 #include <utility>
 
@@ -26,7 +27,13 @@ class Pooling {
       call.expect_rank("table", table.values(), 2);
     }
     call.expect_ids("ids", batch.ids);
-    const std::vector<FeatureBags> cuts = split_bags(call, batch, std::ssize(features));
+    if (call.async() != nullptr && std::ranges::none_of(tables, &Table::keyed)) {
+      if (auto bags = plan_screening(call, batch, std::ssize(features)))
+        screened_ = {batch, *std::move(bags)};
+    }
+    const std::vector<FeatureBags> cuts =
+        screened_ ? window_bags(screened_->bags.offsets, batch.ids.size(), std::ssize(features))
+                  : split_bags(call, batch, std::ssize(features));
     const Tensor ids = call.flat(batch.ids);
     std::optional<Tensor> weights;
     if (batch.weights) {
@@ -47,7 +54,7 @@ class Pooling {
       const Table& table = tables[static_cast<size_t>(index)];
       const int64_t padding = Padding{padding_idx}.resolve(call, table.height());
       const IdList list{"ids", batch.ids, cut.first_id, slice(ids, cut.first_id, cut.id_count)};
-      Bags bags{cut.offsets, cut.longest, mode};
+      Bags bags{cut.offsets, cut.longest, mode, {}, screened_.has_value()};
       if (weights) bags.weights = slice(*weights, cut.first_id, cut.id_count);
       auto [positions, padding_position] = table.keyed() != nullptr
                                                ? locate_rows(call, table, list, padding)
@@ -66,6 +73,7 @@ class Pooling {
 
   /// All the features at once, and one by one only to name a bad id.
   void check_ids() const {
+    if (screened_) return screen(*screened_, [] {});
     std::vector<IdCheck> lists;
     lists.reserve(parts_.size());
     for (const Part& part : parts_) {
@@ -85,6 +93,10 @@ class Pooling {
   Tensor pooled() const {
     Tensor out = call_.empty(shape_);
     const std::vector<PoolJob> jobs = jobs_for(out);
+    if (screened_) {
+      screen(*screened_, [&] { pool(jobs); });
+      return out;
+    }
     const bool valid = jobs.empty() || call_.run([&](Backend& backend, const Stream& stream) {
       return backend.try_pool(stream, jobs);
     });
@@ -133,6 +145,12 @@ class Pooling {
   }
 
  private:
+  /// A batch whose offsets too are yet to be checked, and only on the device.
+  struct Screened {
+    FeatureBatch batch;
+    BagScreening bags;
+  };
+
   struct Part {
     /// Its ids are positions among the stored rows, which differ from `ids` in a keyed table.
     PoolJob job;
@@ -150,6 +168,22 @@ class Pooling {
   static Tensor columns_of(const Tensor& rows, const Part& part) {
     return rows.view({rows.shape()[0], part.job.table.shape()[1]}, rows.strides(),
                      part.first_column * rows.strides()[1]);
+  }
+
+  /// Checks the offsets and the ids on the device, and `meanwhile` queues work behind that.
+  void screen(const Screened& screened, Callback<> meanwhile) const {
+    std::vector<IdBounds> bounds;
+    bounds.reserve(parts_.size());
+    for (const Part& part : parts_) bounds.push_back({part.height, part.padding});
+    const Tensor& ids = parts_[0].ids;
+    if (call_.screen(ids, bounds, screened.bags, meanwhile)) return;
+    // The device says only that something is wrong. The host's checks say what.
+    for (size_t i = 0;
+         const FeatureBags& cut : split_bags(call_, screened.batch, std::ssize(parts_))) {
+      const IdList list{"ids", ids_, cut.first_id, slice(ids, cut.first_id, cut.id_count)};
+      list.check_at_once(call_, bounds[i].height, bounds[i].padding);
+      ++i;
+    }
   }
 
   std::vector<PoolJob> jobs_for(const Tensor& out) const {
@@ -176,6 +210,7 @@ class Pooling {
 
   const Call& call_;
   Tensor ids_;
+  std::optional<Screened> screened_;
   std::vector<Part> parts_;
   Dims shape_;
 };
