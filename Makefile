@@ -17,8 +17,8 @@ CPP_FILES := $(shell find bench bindings examples include src tests -name '*.cpp
   -o -name '*.cu' -o -name '*.cuh')
 CONFIGURE := cmake -S . -G Ninja -DROWKIT_TESTS=ON --log-level=WARNING
 
-.PHONY: check-device demo example test test-cpp test-python bench sanitize lint format install clean
-.PHONY: gpu-check gpu-deps
+.PHONY: demo example test test-cpp test-python bench sanitize lint format install clean
+.PHONY: build-cpp check-device gpu-check gpu-deps
 .SECONDARY:
 
 demo: install $(DONE)/group-demo
@@ -29,24 +29,25 @@ example: install $(DONE)/group-example
 
 test: test-cpp test-python
 
-test-cpp: $(DONE)/gtest
-	$(CONFIGURE) -B build/cpp $(CMAKE_FLAGS)
-	cmake --build build/cpp -j $(JOBS)
+test-cpp: build-cpp
 	ctest --test-dir build/cpp -j $(JOBS) --output-on-failure
 
-# `make test-cpp` builds these two. Without them, the tests that load them are skipped.
+build-cpp: $(DONE)/gtest
+	$(CONFIGURE) -B build/cpp $(CMAKE_FLAGS)
+	cmake --build build/cpp -j $(JOBS)
+
+# The tests of the device back ends load these.
+test-python: export ROWKIT_FAKES = $(abspath build/cpp/tests/cpp/vendors)
 test-python: export ROWKIT_CUDA_EMULATED = $(abspath build/cpp/tests/cpp/cuda/librowkit_cuda_emulated.so)
 test-python: export ROWKIT_CUDA_MODULE = $(abspath build/cpp/src/librowkit_cuda.so)
-test-python: install $(DONE)/group-test $(DONE)/gtest
-	$(CONFIGURE) -B build/cpp $(CMAKE_FLAGS)
-	cmake --build build/cpp -j $(JOBS) --target rowkit_fakes
-	ROWKIT_FAKES=$(abspath build/cpp/tests/cpp/vendors) $(BIN)/python -m pytest -q
+test-python: install build-cpp $(DONE)/group-test
+	$(BIN)/python -m pytest -q
 
 # For the owner of a real device: DEVICE=ascend, or DEVICE=kunlun with KUNLUN_SDK=<folder>.
 check-device: MODULE = $(abspath build/device/src/librowkit_$(DEVICE).so)
 check-device: install $(DONE)/gtest
 	$(if $(DEVICE),,$(error set DEVICE to ascend or kunlun))
-	$(CONFIGURE) -B build/device '-DROWKIT_KUNLUN_SDK=$(KUNLUN_SDK)'
+	$(CONFIGURE) -B build/device -DROWKIT_CUDA=OFF '-DROWKIT_KUNLUN_SDK=$(KUNLUN_SDK)'
 	cmake --build build/device -j $(JOBS) --target rowkit_conformance rowkit_$(DEVICE)
 	build/device/tests/cpp/rowkit_conformance --backend=$(MODULE) --gtest_brief=1
 	$(BIN)/python -m bench.device $(DEVICE):0 --backend $(MODULE)

@@ -13,8 +13,6 @@
 namespace rowkit::python {
 namespace {
 
-/// DLPack's code for a device that it has no name for. Both torch_npu and rowkit export it.
-constexpr int kExtensionDevice = 12;
 constexpr int kAscendDevice = 21;
 
 struct DeviceArray {
@@ -22,12 +20,17 @@ struct DeviceArray {
   Tensor tensor;
 };
 
+/// In place of the stream and allocator of whichever framework this thread last served.
+void use_own_stream(Device device) {
+  if (!device.is_cpu()) set_caller({{device}});
+}
+
 class DeviceArrays final : public Framework {
  public:
   Tensor view(const Argument& argument) const override {
-    // These arrays live on the default stream, whichever framework called last.
-    set_caller({});
-    return nb::cast<const DeviceArray&>(argument.object).tensor;
+    const Tensor& tensor = nb::cast<const DeviceArray&>(argument.object).tensor;
+    use_own_stream(tensor.device());
+    return tensor;
   }
   nb::object wrap(const Tensor& tensor) const override {
     return tensor.device().is_cpu() ? numpy_framework().wrap(tensor)
@@ -77,14 +80,10 @@ nb::object to_device(nb::handle array, nb::handle device) {
   if (const auto* ragged = instance_of<PyRagged>(array)) {
     return nb::cast(PyRagged{to_device(ragged->values, device), ragged->lod});
   }
-  set_caller({});
   const Array given = to_array({kOp, "array", array});
   if (given.tensor.device() == target) return given.object;
+  if (given.tensor.device().is_cpu()) use_own_stream(target);
   return device_arrays.wrap(run_on_device(kOp, [&] { return given.tensor.to(target); }));
-}
-
-int dlpack_type_of(Device device) {
-  return device.kind == DeviceKind::cuda ? nb::device::cuda::value : kExtensionDevice;
 }
 
 Device imported_device(const Argument& array, int type, int32_t index, const Argument& device) {
@@ -102,7 +101,7 @@ Device imported_device(const Argument& array, int type, int32_t index, const Arg
   const Device named = to_device_name(device, index);
   const bool agrees =
       known ? named == *known
-            : !named.is_cpu() && dlpack_type_of(named) == type && named.index == index;
+            : !named.is_cpu() && dlpack_device_type(named) == type && named.index == index;
   if (!agrees) {
     device.fail<ValueError>("is ", named, ", but the array is on device ", index,
                             " of DLPack type ", type);
@@ -148,8 +147,8 @@ nb::object export_dlpack(nb::handle self, nb::handle /*stream*/, nb::handle max_
   if (!tensor.writable()) {
     throw nb::buffer_error("__dlpack__: the array is read-only; pass copy=True");
   }
-  return dlpack_producer(tensor, dlpack_type_of(tensor.device()))
-      .attr("__dlpack__")(nb::arg("max_version") = max_version, nb::arg("dl_device") = dl_device);
+  return dlpack_producer(tensor).attr("__dlpack__")(nb::arg("max_version") = max_version,
+                                                    nb::arg("dl_device") = dl_device);
 }
 
 nb::tuple shape_of(const DeviceArray& self) {
@@ -175,7 +174,7 @@ void bind_device_arrays(nb::module_& module) {
            optional("dl_device"), optional("copy"))
       .def("__dlpack_device__",
            [](const DeviceArray& self) {
-             return nb::make_tuple(dlpack_type_of(self.tensor.device()),
+             return nb::make_tuple(dlpack_device_type(self.tensor.device()),
                                    self.tensor.device().index);
            })
       // Without this, NumPy would make an array that holds one object.

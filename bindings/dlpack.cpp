@@ -81,10 +81,6 @@ Tensor tensor_from(const Argument& argument, const DLTensor& dl, Device device,
                         std::move(options));
 }
 
-int dlpack_device_type(Device device) {
-  return device.kind == DeviceKind::cuda ? nb::device::cuda::value : nb::device::cpu::value;
-}
-
 std::shared_ptr<ManagedTensor> owned(ManagedTensor* managed) {
   return {managed, [](ManagedTensor* held) {
             if (held->deleter != nullptr) held->deleter(held);
@@ -144,11 +140,9 @@ class Producer : public Framework {
   }
 
   nb::object wrap(const Tensor& tensor) const override {
-    if (from_dlpack_.is_none()) {
-      if (tensor.device().is_cpu()) return numpy_framework().wrap(tensor);
-      fail<TypeError>("a result on ", tensor.device(), " needs a library that has from_dlpack");
-    }
-    return from_dlpack_(dlpack_producer(tensor, dlpack_device_type(tensor.device())));
+    if (!from_dlpack_.is_none()) return from_dlpack_(dlpack_producer(tensor));
+    if (tensor.device().is_cpu()) return numpy_framework().wrap(tensor);
+    fail<TypeError>("a result on ", tensor.device(), " needs a library that has from_dlpack");
   }
 
   void mark_written(std::span<const nb::handle> objects) const final {
@@ -265,6 +259,11 @@ const Framework* make_framework(nb::handle sample) {
 
 }  // namespace
 
+int dlpack_device_type(Device device) {
+  if (device.is_cpu()) return nb::device::cpu::value;
+  return device.kind == DeviceKind::cuda ? nb::device::cuda::value : kExtensionDevice;
+}
+
 Tensor import_dlpack(const Argument& argument, nb::handle producer, const Locate& locate) {
   auto held = std::make_shared<nb::ndarray<nb::ro>>();
   nb::ndarray<> writable;
@@ -284,14 +283,14 @@ Tensor import_dlpack(const Argument& argument, nb::handle producer, const Locate
   return is_writable ? tensor : tensor.read_only();
 }
 
-nb::object dlpack_producer(const Tensor& tensor, int device_type) {
+nb::object dlpack_producer(const Tensor& tensor) {
   auto* exported = new Exported(tensor);
   const nb::capsule owner(exported,
                           [](void* held) noexcept { delete static_cast<Exported*>(held); });
   const DLTensor& dl = exported->managed.tensor;
   return nb::cast(nb::ndarray<nb::array_api>(
       dl.data, static_cast<size_t>(dl.ndim), reinterpret_cast<const size_t*>(dl.shape), owner,
-      dl.strides, dl.dtype, device_type, tensor.device().index));
+      dl.strides, dl.dtype, dl.device.device_type, dl.device.device_id));
 }
 
 const Framework* dlpack_framework_of(nb::handle object) {

@@ -21,8 +21,11 @@ const Framework* device_framework_of(nb::handle object);
 using Locate = std::function<Device(int, int32_t)>;
 /// The memory of `producer`, through `__dlpack__`. The tensor keeps it alive.
 Tensor import_dlpack(const Argument& argument, nb::handle producer, const Locate& locate = {});
-/// An object whose `__dlpack__` gives the tensor's memory, which the tensor must own.
-nb::object dlpack_producer(const Tensor& tensor, int device_type);
+/// DLPack's code for a device that it has no name for. Both torch_npu and rowkit export it.
+inline constexpr int kExtensionDevice = 12;
+int dlpack_device_type(Device device);
+/// An object with `__dlpack__` that shares the tensor's memory.
+nb::object dlpack_producer(const Tensor& tensor);
 
 /// Null if the object's type does not speak DLPack.
 const Framework* dlpack_framework_of(nb::handle object);
