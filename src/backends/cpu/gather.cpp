@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "backends/cpu/primitives.h"
+#include "backends/cpu/simd/move.h"
 #include "backends/cpu/table_rows.h"
 #include "backends/cpu/tuning.h"
 #include "core/parallel.h"

@@ -3,6 +3,8 @@
 
 #include <cstdint>
 
+#include "backends/cpu/simd/keys.h"
+#include "backends/cpu/simd/sum_terms.h"
 #include "backends/cpu/term_list.h"
 #include "core/memory.h"
 

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "backends/cpu/simd/keys.h"
 #include "backends/cpu/table_rows.h"
 #include "backends/cpu/term_list.h"
 

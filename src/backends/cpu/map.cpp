@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "backends/cpu/primitives.h"
+#include "backends/cpu/simd/move.h"
 #include "backends/cpu/stage.h"
 #include "backends/cpu/tuning.h"
 #include "core/parallel.h"

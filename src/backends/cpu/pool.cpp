@@ -9,6 +9,9 @@
 #include <vector>
 
 #include "backends/cpu/primitives.h"
+#include "backends/cpu/simd/move.h"
+#include "backends/cpu/simd/pool.h"
+#include "backends/cpu/simd/sum.h"
 #include "backends/cpu/table_rows.h"
 #include "backends/cpu/term_list.h"
 #include "backends/cpu/tuning.h"

@@ -3,6 +3,7 @@
 
 #include "backends/cpu/blocks.h"
 #include "backends/cpu/primitives.h"
+#include "backends/cpu/simd/sum.h"
 #include "backends/cpu/table_rows.h"
 #include "backends/cpu/tuning.h"
 #include "core/memory.h"

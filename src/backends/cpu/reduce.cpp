@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "backends/cpu/primitives.h"
+#include "backends/cpu/simd/sum.h"
 #include "backends/cpu/stage.h"
 #include "backends/cpu/tuning.h"
 #include "core/memory.h"

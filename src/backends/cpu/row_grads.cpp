@@ -4,6 +4,7 @@
 
 #include "backends/cpu/primitives.h"
 #include "backends/cpu/row_sums.h"
+#include "backends/cpu/simd/sum.h"
 #include "backends/cpu/tuning.h"
 
 namespace rowkit::cpu {

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "backends/cpu/blocks.h"
+#include "backends/cpu/simd/sum.h"
+#include "backends/cpu/simd/sum_terms.h"
 #include "backends/cpu/tuning.h"
 
 namespace rowkit::cpu {

@@ -7,7 +7,8 @@
 #include <optional>
 
 #include "backends/cpu/blocks.h"
-#include "backends/cpu/simd/kernels.h"
+#include "backends/cpu/simd/binary.h"
+#include "backends/cpu/simd/move.h"
 
 namespace rowkit::cpu {
 

@@ -5,6 +5,9 @@
 #include "backends/cpu/group.h"
 #include "backends/cpu/id_ranges.h"
 #include "backends/cpu/row_sums.h"
+#include "backends/cpu/simd/keys.h"
+#include "backends/cpu/simd/sum.h"
+#include "backends/cpu/simd/sum_terms.h"
 #include "backends/cpu/tuning.h"
 
 namespace rowkit::cpu {

@@ -5,6 +5,10 @@
 
 #include "backends/cpu/id_ranges.h"
 #include "backends/cpu/row_sums.h"
+#include "backends/cpu/simd/keys.h"
+#include "backends/cpu/simd/move.h"
+#include "backends/cpu/simd/sum.h"
+#include "backends/cpu/simd/sum_terms.h"
 #include "backends/cpu/tuning.h"
 
 namespace rowkit::cpu {

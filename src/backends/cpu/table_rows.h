@@ -3,7 +3,8 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "backends/cpu/simd/kernels.h"
+#include "backends/cpu/simd/move.h"
+#include "core/backend.h"
 
 namespace rowkit::cpu {
 

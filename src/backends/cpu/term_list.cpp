@@ -5,6 +5,7 @@
 
 #include <numeric>
 
+#include "backends/cpu/simd/sum.h"
 #include "backends/cpu/table_rows.h"
 #include "backends/cpu/tuning.h"
 

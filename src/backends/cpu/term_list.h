@@ -2,7 +2,8 @@
 
 #include <cstdint>
 
-#include "backends/cpu/simd/kernels.h"
+#include "backends/cpu/simd/sum_terms.h"
+#include "core/backend.h"
 #include "core/memory.h"
 
 namespace rowkit::cpu {

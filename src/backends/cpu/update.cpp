@@ -5,6 +5,7 @@
 
 #include "backends/cpu/primitives.h"
 #include "backends/cpu/row_sums.h"
+#include "backends/cpu/simd/update.h"
 #include "backends/cpu/tuning.h"
 
 namespace rowkit::cpu {

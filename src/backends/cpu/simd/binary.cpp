@@ -1,4 +1,5 @@
-// Element-wise add and mul.
+#include "backends/cpu/simd/binary.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/simd/binary.cpp"
 #include <hwy/foreach_target.h>

@@ -1,4 +1,5 @@
-// Packs ids into sort keys, and finds the runs among sorted keys. None of it branches on the data.
+#include "backends/cpu/simd/keys.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/simd/keys.cpp"
 #include <hwy/foreach_target.h>

@@ -11,10 +11,12 @@
 #include <hwy/cache_control.h>
 #include <hwy/highway.h>
 
+#include <array>
 #include <cstring>
 #include <type_traits>
 
 #include "backends/cpu/simd/kernels.h"
+#include "rowkit/dtype.h"
 
 // A lambda in a kernel needs both: the target's instructions, and no call in the inner loop.
 #undef ROWKIT_LAMBDA

@@ -1,4 +1,5 @@
-// Kernels that move bits: strided pieces, streamed runs, and rows named by ids.
+#include "backends/cpu/simd/move.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/simd/move.cpp"
 #include <hwy/foreach_target.h>

@@ -1,4 +1,5 @@
-// Pools bags of table rows.
+#include "backends/cpu/simd/pool.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/simd/pool.cpp"
 #include <hwy/foreach_target.h>

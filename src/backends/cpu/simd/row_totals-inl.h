@@ -8,6 +8,7 @@
 #endif
 
 #include "backends/cpu/simd/lanes-inl.h"
+#include "backends/cpu/simd/sum.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace rowkit::cpu::HWY_NAMESPACE {

@@ -1,4 +1,5 @@
-// The steps of a reduction: accumulate blocks, fold the accumulator, round.
+#include "backends/cpu/simd/sum.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/simd/sum.cpp"
 #include <hwy/foreach_target.h>

@@ -1,4 +1,5 @@
-// Sums of scattered rows.
+#include "backends/cpu/simd/sum_terms.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/simd/sum_terms.cpp"
 #include <hwy/foreach_target.h>

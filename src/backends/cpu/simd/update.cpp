@@ -1,4 +1,5 @@
-// Optimizer steps on a batch of rows.
+#include "backends/cpu/simd/update.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/simd/update.cpp"
 #include <hwy/foreach_target.h>
