@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "core/backend.h"
+#include "core/key_slots.h"
 #include "core/parallel.h"
 #include "rowkit/features.h"
 
@@ -58,6 +59,9 @@ class AsyncOps {
   virtual bool is_capturing(const Stream& stream) = 0;
   /// Queues the check, calls `meanwhile`, and returns false if the check is known to have failed.
   virtual bool screen(const Stream& stream, const Screening& batch, Callback<> meanwhile) = 0;
+  /// The int64 position of each of the contiguous ids, of which there are some.
+  virtual Tensor find_keys(const Stream& stream, const KeySlots& table, const Tensor& ids,
+                           int64_t padding) = 0;
   /// Throws the fault that a finished check has left, if any, and lets updates run again.
   virtual void raise_deferred(const Stream& stream) = 0;
   /// Waits for every stream of the device, if rowkit has used the device.

@@ -2,42 +2,31 @@
 
 #include <cstdint>
 #include <optional>
-#include <span>
 
-#include "core/memory.h"
+#include "core/key_slots.h"
 #include "rowkit/tensor.h"
 
 namespace rowkit {
 
-/// Finds the first position of each key in a list, on the host. A flat table, because a batch of
-/// ids can then prefetch its slots, which the standard containers do not allow.
+/// Finds the first position of each key in a list. A flat table, because a batch of ids can then
+/// prefetch its slots, and a device can search a copy; the standard containers allow neither.
 class KeyIndex {
  public:
-  /// No key is negative.
-  explicit KeyIndex(std::span<const int64_t> keys);
+  /// Built on the host, from int64 keys of which none is negative. `device` gets a copy.
+  KeyIndex(const Tensor& keys, Device device);
 
-  /// Writes the position of each of the contiguous `ids`, or the number of keys for `padding`.
+  /// Writes the position of each of the contiguous host `ids`, as `KeySlots::position_of` gives it.
   /// Returns the place in `ids` of the first that is missing, if one is.
   std::optional<int64_t> translate(const Tensor& ids, int64_t padding, int64_t* positions) const;
 
+  KeySlots on_device() const {
+    return {device_memory_.data<KeySlot>(), host_.mask, host_.key_count};
+  }
+
  private:
-  struct Slot {
-    int64_t key;
-    int64_t position;
-  };
-  static constexpr int64_t kVacant = -1;
-
-  int64_t home_of(int64_t key) const;
-  /// The slot that holds `key`, or the vacant one where it would go.
-  Slot& slot_of(int64_t key) const;
-  template <class Id>
-  void translate_range(const Id* ids, int64_t begin, int64_t end, int64_t padding,
-                       int64_t* positions) const;
-
-  int64_t key_count_;
-  /// The number of slots, a power of two, less one.
-  int64_t mask_;
-  Scratch<Slot> slots_;
+  Tensor host_memory_;
+  Tensor device_memory_;
+  KeySlots host_;
 };
 
 }  // namespace rowkit

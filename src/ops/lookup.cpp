@@ -24,11 +24,21 @@ RowPositions locate_rows(const Call& call, const Table& table, const IdList& lis
     list.check(call, table.height(), padding);
     return {list.ids, padding};
   }
-  list.check_at_once(call, table.height(), padding);
   const int64_t keys = table.keyed()->rows().size();
+  const KeyIndex& index =
+      *call.run([&](auto&&...) { return &SparseRowsAccess::index(call, *table.keyed()); });
+  if (call.async() != nullptr && list.ids.size() > 0) {
+    const Tensor found = call.run([&](Backend&, const Stream& stream) {
+      return call.async()->find_keys(stream, index.on_device(), list.ids, padding);
+    });
+    // A missing key is a bad position. If one is known of now, the host goes on to name it.
+    const IdBounds bounds{keys, keys};
+    if (call.screen(found, {&bounds, 1}, {}, [] {})) return {found, keys};
+  }
+  list.check_at_once(call, table.height(), padding);
   return call.run([&](auto&&...) {
     const Tensor found = Tensor::empty(list.ids.shape(), DType::int64);
-    const KeyIndex& index = SparseRowsAccess::index(*table.keyed());
+
     if (const auto missing = index.translate(list.ids.to({}), padding, found.data<int64_t>())) {
       call.fail<IndexError>(list.describe(*missing), ", which is not among the table's ", keys,
                             " keys");

@@ -1,7 +1,7 @@
 #include "ops/sparse_rows.h"
 
-#include <algorithm>
 #include <atomic>
+#include <bit>
 #include <memory>
 #include <utility>
 
@@ -26,12 +26,14 @@ struct SparseRows::Keys {
 
 namespace {
 
+/// Of ids that are not negative, so that an int32 is the low half of its int64 on any device.
 Tensor int64_copy(const Tensor& ids) {
+  static_assert(std::endian::native == std::endian::little);
   if (ids.dtype() == DType::int64) return ids.clone();
-  const Tensor narrow = ids.to({}).contiguous();
-  const Tensor wide = Tensor::empty(ids.shape(), DType::int64);
-  std::copy_n(narrow.data<int32_t>(), ids.size(), wide.data<int64_t>());
-  return wide.to(ids.device());
+  const Tensor wide = Tensor::zeros(ids.shape(), DType::int64, ids.device());
+  Tensor::borrow(wide.data<void>(), DType::int32, ids.shape(), {wide.strides(), wide.device()})
+      .copy_from(ids);
+  return wide;
 }
 
 void expect_row_for_each_key(const Call& call, const Tensor& rows, const Tensor& values) {
@@ -48,8 +50,9 @@ SparseRows::SparseRows(const Tensor& rows, Tensor values, int64_t height)
   const Call call("SparseRows", "values", values_, Takes::floats);
   expect_row_for_each_key(call, rows, values_);
   if (height < 0) call.fail("height is ", height, ", expected 0 or more");
-  const Tensor copy = call.run([&](auto&&...) { return int64_copy(rows); });
-  IdList::whole(call, "rows", copy).check(call, height, kNoPadding);
+  const IdList list = IdList::whole(call, "rows", rows);
+  list.check(call, height, kNoPadding);
+  const Tensor copy = call.run([&](auto&&...) { return int64_copy(list.ids); });
   keys_ = std::make_shared<Keys>(copy, height, false);
 }
 
@@ -85,12 +88,12 @@ RowTerms SparseRowsAccess::terms(const Call& call, const SparseRows& sparse) {
           .merged = sparse.keys_->merged};
 }
 
-const KeyIndex& SparseRowsAccess::index(const SparseRows& sparse) {
+const KeyIndex& SparseRowsAccess::index(const Call& call, const SparseRows& sparse) {
   const KeyIndex* known = sparse.keys_->index;
   if (known != nullptr) return *known;
-  const Tensor keys = sparse.rows().to({});
-  auto built = std::make_unique<KeyIndex>(
-      std::span(keys.data<const int64_t>(), static_cast<size_t>(keys.size())));
+  auto built =
+      std::make_unique<KeyIndex>(sparse.rows(), call.async() != nullptr ? call.device() : Device{});
+
   return sparse.keys_->index.compare_exchange_strong(known, built.get()) ? *built.release()
                                                                          : *known;
 }

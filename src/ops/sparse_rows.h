@@ -12,7 +12,7 @@ struct SparseRowsAccess {
 
   static RowTerms terms(const Call& call, const SparseRows& sparse);
   /// Built on first use.
-  static const KeyIndex& index(const SparseRows& sparse);
+  static const KeyIndex& index(const Call& call, const SparseRows& sparse);
 };
 
 }  // namespace rowkit

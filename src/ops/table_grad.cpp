@@ -1,6 +1,7 @@
 // Sums of the terms of a table's gradient.
 #include "ops/table_grad.h"
 
+#include <algorithm>
 #include <numeric>
 #include <utility>
 
@@ -40,6 +41,26 @@ std::vector<Tensor> scatter_each(std::string_view op, const Call& first,
   return sums;
 }
 
+/// 0 to height - 1. A device gets the first few, and doubles them, as a long upload would wait for
+/// it.
+Tensor all_rows(int64_t height, Device device) {
+  constexpr int64_t kUploaded = 256;
+  const Tensor first =
+      Tensor::empty({device.is_cpu() ? height : std::min(height, kUploaded)}, DType::int64);
+  std::iota(first.data<int64_t>(), first.data<int64_t>() + first.size(), int64_t{0});
+  if (first.size() == height) return first.to(device);
+  Tensor rows = Tensor::empty({height}, DType::int64, device);
+  const auto part = [&](int64_t begin, int64_t count) {
+    return rows.view({count}, rows.strides(), begin * rows.strides()[0]);
+  };
+  part(0, kUploaded).copy_from(first);
+  for (int64_t done = kUploaded; done < height; done *= 2) {
+    const int64_t count = std::min(done, height - done);
+    add(part(0, count), done, {.out = part(done, count)});
+  }
+  return rows;
+}
+
 void expect_one_each(std::string_view op, std::span<const Tensor> tables,
                      std::span<const TableGrad> grads) {
   if (tables.size() != grads.size()) {
@@ -65,12 +86,11 @@ TableGrad TableGrad::of_dense(const Tensor& grad) {
   const Call call("TableGrad", "grad", grad, Takes::floats);
   call.expect_rank("grad", grad, 2);
   const int64_t height = grad.shape()[0];
-  const Tensor rows = Tensor::empty({height}, DType::int64);
-  std::iota(rows.data<int64_t>(), rows.data<int64_t>() + height, int64_t{0});
-  return TableGradAccess::of({.ids = rows.to(call.device()),
-                              .values = as_rows(call, grad),
-                              .height = height,
-                              .merged = true});
+  return TableGradAccess::of(
+      {.ids = call.run([&](auto&&...) { return all_rows(height, call.device()); }),
+       .values = as_rows(call, grad),
+       .height = height,
+       .merged = true});
 }
 
 TableGrad& TableGrad::operator+=(const TableGrad& more) {

@@ -42,10 +42,13 @@ def clip_grad_norm_(
             f"clip_grad_norm_: the total norm of order {norm_type} is non-finite ({total.item()}), "
             "so the gradients cannot be clipped"
         )
-    scale = (float(max_norm) / (total + 1e-6)).item()
-    if not scale >= 1:
+    scale = (float(max_norm) / (total + 1e-6)).clamp(max=1)
+    if not scale.is_cpu:  # reading it would wait for the device
         for values in arrays:
-            values.mul_(scale)
+            values.mul_(scale.to(values.device))
+    elif (factor := scale.item()) != 1:
+        for values in arrays:
+            values.mul_(factor)
     return total
 
 

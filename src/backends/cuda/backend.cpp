@@ -119,6 +119,13 @@ class CudaBackend final : public Backend, public AsyncOps {
     return cuda::screen(open(stream), batch, meanwhile);
   }
 
+  Tensor find_keys(const Stream& stream, const KeySlots& table, const Tensor& ids,
+                   int64_t padding) override {
+    Tensor positions = Tensor::empty(ids.shape(), DType::int64, stream.device);
+    cuda::find_keys(open(stream), table, ids, padding, positions);
+    return positions;
+  }
+
   void raise_deferred(const Stream& stream) override {
     Faults* faults = Faults::find(stream.device);
     if (faults != nullptr && faults->has_report()) faults->raise(Queue(stream));

@@ -13,6 +13,8 @@ namespace rowkit::cuda {
 /// Does not wait for the stream if there are few bytes, and can be captured.
 void upload(const Queue& queue, void* to, const void* host, int64_t bytes);
 bool screen(const Queue& queue, const Screening& batch, Callback<> meanwhile);
+void find_keys(const Queue& queue, const KeySlots& table, const Tensor& ids, int64_t padding,
+               const Tensor& positions);
 void map(const Queue& queue, MapOp op, const Sweep& sweep);
 /// Also writes the second product of `product_pair`, if the sweep has one.
 void reduce(const Queue& queue, const Sweep& sweep);

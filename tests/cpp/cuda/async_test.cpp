@@ -1,4 +1,6 @@
 // Streams, waits, deferred errors and graph capture.
+#include <numeric>
+
 #include "core/async_ops.h"
 #include "cuda/fixture.h"
 
@@ -46,6 +48,26 @@ TEST_F(Streams, OnlyTheCheckAndTheCountOfRowsAreWaitedFor) {
   EXPECT_EQ(waits_in([&] { adam.step(grads[0]); }), 0);
   EXPECT_EQ(waits_in([&] { sum(mul(tile(out, {2, 1}), 2)); }), 0);
   EXPECT_EQ(out.to_vector<float>(), (Floats{4, 20, 0, 2, 10, 3}));
+}
+
+TEST_F(Streams, KeysAndRowNumbersStayOnTheDevice) {
+  const Tensor keys = Tensor::from<int32_t>({70, 5, 70}).to(kGpu);
+  const Tensor values = Tensor::from<float>({1, 2, 3}, Dims{3, 1}).to(kGpu);
+  const Tensor ids = Tensor::from<int64_t>({5, 9, 70}).to(kGpu);
+  const SparseRows table(keys, values, 100);
+  EXPECT_EQ(waits_in([&] { SparseRows(keys, values, 100); }), 1);
+  // The first lookup builds the index.
+  Tensor rows = lookup(table, ids, {.padding_idx = 9});
+  EXPECT_EQ(waits_in([&] { rows = lookup(table, ids, {.padding_idx = 9}); }), 1);
+  EXPECT_EQ(rows.to_vector<float>(), (std::vector<float>{2, 0, 1}));
+
+  constexpr int64_t kHeight = 10'001;
+  std::vector<float> numbers(kHeight);
+  std::iota(numbers.begin(), numbers.end(), 0.0F);
+  const std::vector dense{Tensor::from(numbers, Dims{kHeight, 1}).to(kGpu)};
+  std::vector<TableGrad> grads;
+  EXPECT_EQ(waits_in([&] { grads = {TableGrad::of_dense(dense[0])}; }), 0);
+  EXPECT_EQ(dense_grads(dense, grads)[0].to_vector<float>(), numbers);
 }
 
 TEST_F(Streams, WorkGoesToTheTensorsDeviceWithTheSameBits) {
