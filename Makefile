@@ -113,7 +113,7 @@ $(FBGEMM_VENV)/done: pyproject.toml
 	@touch $@
 
 $(DONE)/rowkit: $(SOURCES) $(DONE)/group-build
-	@echo "Building rowkit; the first time takes about a minute."
+	@echo "Building rowkit; the first time takes a minute or two."
 	$(BIN)/pip install -q --no-build-isolation -C build-dir=build/python \
 	  -C cmake.define.ROWKIT_CUDA=$(CUDA) .
 	@touch $@
