@@ -32,25 +32,38 @@ class Accumulator {
         on_sums_(sum_kernels(compute_dtype(blocking.sweep().dtype))),
         sum_bytes_(size_of(compute_dtype(blocking.sweep().dtype))),
         held_axes_(blocking.sweep().axes.size()) {
-    // Long rows that are summed along are best totalled in registers, before they are accumulated.
-    // Short ones cost less to fold once for the whole task, unless that is a single block.
+    // The innermost summed axes are totalled in registers, before they are accumulated, if they are
+    // long rows or a task is one block. Otherwise it costs less to fold once for the whole task.
     constexpr int64_t kLongRow = 128;
     const Axes& axes = blocking.sweep().axes;
     int first = held_axes_;
-    int64_t width = 1;
-    for (; first > 0 && axes[first - 1].stride[kOut] == 0; --first) width *= axes[first - 1].extent;
-    if (width >= kLongRow || (width > kWidestInterleave && blocking.blocks_per_sum() == 1)) {
+    int64_t inner = 1;
+    int64_t middle = 1;
+    for (; first > 0 && axes[first - 1].stride[kOut] != 0; --first) inner *= axes[first - 1].extent;
+    for (; first > 0 && axes[first - 1].stride[kOut] == 0; --first)
+      middle *= axes[first - 1].extent;
+    const bool once = blocking.blocks_per_sum() == 1;
+    const bool by_rows = inner == 1 && (middle >= kLongRow || (middle > kWidestInterleave && once));
+    const bool by_columns = once && inner >= kNarrowestColumns;
+
+    if (by_rows || by_columns) {
       held_axes_ = first;
-      row_width_ = width;
+      middle_ = middle;
+      inner_ = inner;
     }
   }
 
   void add(const Block& block, Run x, Run y) {
-    if (row_width_ == 1) return accumulate(kernels_, block, x, y, block.size);
-    const int64_t width = std::min(row_width_, block.size);
+    if (middle_ == 1) return accumulate(kernels_, block, x, y, block.size);
+    const int64_t middle = std::min(middle_, block.size / inner_);
+    const int64_t count = block.size / middle;
     std::byte* totals = size_ == 0 ? front_ : back_;
-    kernels_.row_sums(totals, x, y, block.size / width, width);
-    accumulate(on_sums_, block, totals, {}, block.size / width);
+    if (inner_ == 1) {
+      kernels_.row_sums(totals, x, y, count, middle);
+    } else {
+      kernels_.column_sums(totals, x, y, count / inner_, middle, inner_);
+    }
+    accumulate(on_sums_, block, totals, {}, count);
   }
 
   /// Folds, outermost first as that leaves the longest rows, and returns the results and their
@@ -75,7 +88,7 @@ class Accumulator {
       inner /= extent;
     }
     fold();
-    return {front_, outer};
+    return {front_, outer * inner};
   }
 
  private:
@@ -101,10 +114,11 @@ class Accumulator {
   SumKernels kernels_;
   SumKernels on_sums_;
   int64_t sum_bytes_;
-  /// The accumulator spans this many outer axes. The rest are rows of `row_width_`, already
-  /// totalled.
+  /// After this many outer axes a block is [middle_, inner_], and is totalled over the middle
+  /// first.
   int held_axes_;
-  int64_t row_width_ = 1;
+  int64_t middle_ = 1;
+  int64_t inner_ = 1;
 
   int64_t size_ = 0;
   uint32_t short_axes_ = 0;

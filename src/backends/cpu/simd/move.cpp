@@ -105,7 +105,9 @@ void move_rows(const IndexedRows& rows) {
   // Copied, since stores through byte pointers could otherwise change the fields.
   const IndexedRows r = rows;
   const auto* ids = static_cast<const Id*>(r.ids);
-  const bool straddles = may_straddle(r.table, r.table_stride, r.row_bytes);
+  // So few of the shortest rows cross a line that looking for them costs more than their misses.
+  const bool straddles =
+      Piece::length(r.row_bytes) > 8 && may_straddle(r.table, r.table_stride, r.row_bytes);
   for_each_ahead(0, r.count, r.visible, r.distance, [&](int64_t i, auto prefetches) ROWKIT_LAMBDA {
     const std::byte* ahead = nullptr;
     if constexpr (prefetches) {

@@ -49,6 +49,26 @@ void row_sums(std::byte* sums, Run x, Run y, int64_t rows, int64_t width) {
   });
 }
 
+template <class T>
+void column_sums(std::byte* sums, Run x, Run y, int64_t outer, int64_t middle, int64_t inner) {
+  const hn::ScalableTag<Computed<T>> d;
+  with_term<T>(x, y, outer * middle * inner, [&](const auto& term) ROWKIT_LAMBDA {
+    for (int64_t matrix = 0; matrix < outer; ++matrix) {
+      for_each_vector(d, 0, inner, [&](int64_t column, auto... lanes) ROWKIT_LAMBDA {
+        int64_t at = matrix * middle * inner + column;
+        const int64_t end = at + middle * inner;
+        const auto row = [&](int64_t i) ROWKIT_LAMBDA { return term(at + i * inner, lanes...); };
+        auto sum = row(0);
+        for (at += inner; at + 3 * inner < end; at += 4 * inner) {
+          sum = hn::Add(sum, hn::Add(hn::Add(row(0), row(1)), hn::Add(row(2), row(3))));
+        }
+        for (; at < end; at += inner) sum = hn::Add(sum, row(0));
+        store_bits(d, sum, sums + (matrix * inner + column) * kBytes<Computed<T>>);
+      });
+    }
+  });
+}
+
 /// Sums the rows of each [middle, inner] matrix. A store may run into the next result, which is
 /// written later.
 template <class D, class Sum = hn::TFromD<D>>
@@ -105,8 +125,8 @@ void round_sums(std::byte* out, const std::byte* sums, int64_t count) {
 
 SumKernels sum_kernels(DType dtype) {
   return with_number_type(dtype, []<class T>(T) {
-    return SumKernels{accumulate<T, false>, accumulate<T, true>, fold<Computed<T>>, row_sums<T>,
-                      round_sums<T>};
+    return SumKernels{accumulate<T, false>, accumulate<T, true>, fold<Computed<T>>,
+                      row_sums<T>,          column_sums<T>,      round_sums<T>};
   });
 }
 

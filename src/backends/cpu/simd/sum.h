@@ -10,6 +10,8 @@
 namespace rowkit::cpu {
 
 inline constexpr int64_t kWidestInterleave = 4;
+/// Also bounds the rows in a block, and so the length of a chain of additions.
+inline constexpr int64_t kNarrowestColumns = 16;
 
 struct SumKernels {
   /// sums = x * y, or sums += x * y, with y left out if it is null.
@@ -21,6 +23,8 @@ struct SumKernels {
   void (*fold)(std::byte* to, std::byte* from, int64_t outer, int64_t middle, int64_t inner);
   /// `start` and then `fold` of [rows, width, 1] in one pass; quicker above kWidestInterleave.
   void (*row_sums)(std::byte* sums, Run x, Run y, int64_t rows, int64_t width);
+  /// The same for [outer, middle, inner], with an inner of kNarrowestColumns or more.
+  void (*column_sums)(std::byte* sums, Run x, Run y, int64_t outer, int64_t middle, int64_t inner);
   /// Rounds sums to the dtype. `out` may be exactly `sums`.
   void (*round)(std::byte* out, const std::byte* sums, int64_t count);
 };
