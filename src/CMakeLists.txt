@@ -75,7 +75,7 @@ endif()
 
 add_subdirectory(backends/cuda)
 
-# Tracking the scope of each inlined lambda's captures would triple the time to compile the kernels.
+# Tracking the scope of each inlined lambda's captures makes these two very slow to compile.
 if(ROWKIT_SANITIZE MATCHES address)
   set_source_files_properties(backends/cpu/simd/pool.cpp backends/cpu/simd/sum_terms.cpp
     PROPERTIES COMPILE_OPTIONS -fno-sanitize-address-use-after-scope)

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "backends/cpu/tuning.h"
+#include "core/layout.h"
 
 namespace rowkit::cpu {
 
@@ -16,7 +17,7 @@ TableRows::TableRows(const Tensor& table, DType id_dtype, int64_t padding, Store
   rows_.row_bytes = elements_.count * element;
   rows_.distance = prefetch_distance(rows_.row_bytes, table.bytes());
   rows_.padding = padding;
-  if (elements_.count == 1 || elements_.from_stride == element) {
+  if (rowkit::has_contiguous_rows(table)) {
     gather_ = row_gatherer(rows_.row_bytes, id_dtype, stores);
     scatter_ = row_scatterer(rows_.row_bytes);
   } else {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-
 #include <numeric>
 
 #include "backends/cpu/simd/sum.h"
@@ -51,7 +50,6 @@ TermRows plain_rows(const Tensor& values) {
 
   return {.data = values.data(),
           .stride = stride,
-
           .sources = nullptr,
           .filters = nullptr,
           .width = width,
