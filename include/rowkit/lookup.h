@@ -4,27 +4,36 @@
 #include <cstdint>
 #include <optional>
 
+#include "rowkit/row_source.h"
 #include "rowkit/sparse_rows.h"
 #include "rowkit/tensor.h"
 
 namespace rowkit {
 
-/// An argument that is an [N, D] tensor, or a SparseRows as a keyed table: an id must then be among
-/// its rows, and gives the first of them. It refers to either, so it is not for keeping.
+/// An argument that is an [N, D] tensor, a RowSource, or a SparseRows as a keyed table: an id must
+/// then be among its rows, and gives the first of them. It only refers, so it is not for keeping.
 class Table {
  public:
   Table(const Tensor& dense) : values_(&dense) {}
   Table(const SparseRows& keyed) : values_(&keyed.values()), keyed_(&keyed) {}
+  Table(const RowSource& source) : values_(&source.form()), source_(&source) {}
 
-  /// The rows that are stored.
+  /// The rows that are stored here, which for a RowSource are none.
   const Tensor& values() const { return *values_; }
-  /// Null for a dense table.
+  /// Each is null for a table of another kind.
   const SparseRows* keyed() const { return keyed_; }
-  int64_t height() const { return keyed_ != nullptr ? keyed_->height() : values_->shape()[0]; }
+  const RowSource* source() const { return source_; }
+  /// Whether an id is the position of its row in `values`.
+  bool is_dense() const { return keyed_ == nullptr && source_ == nullptr; }
+  int64_t height() const {
+    if (is_dense()) return values_->shape()[0];
+    return keyed_ != nullptr ? keyed_->height() : source_->height();
+  }
 
  private:
   const Tensor* values_;
   const SparseRows* keyed_ = nullptr;
+  const RowSource* source_ = nullptr;
 };
 
 struct LookupOptions {

@@ -10,6 +10,8 @@
 #include "rowkit/pooled.h"
 #include "rowkit/ragged.h"
 #include "rowkit/registry.h"
+#include "rowkit/remote.h"
+#include "rowkit/row_source.h"
 #include "rowkit/runtime.h"
 #include "rowkit/sparse_rows.h"
 #include "rowkit/table_grad.h"
