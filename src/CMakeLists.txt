@@ -10,6 +10,7 @@ add_library(rowkit SHARED
   core/tensor.cpp
   backends/cpu/backend.cpp
   backends/cpu/blocks.cpp
+  backends/cpu/distinct.cpp
   backends/cpu/gather.cpp
   backends/cpu/group.cpp
   backends/cpu/id_ranges.cpp
@@ -44,6 +45,7 @@ add_library(rowkit SHARED
   ops/pooled.cpp
   ops/ragged.cpp
   ops/registry.cpp
+  ops/routing.cpp
   ops/rows.cpp
   ops/sparse_rows.cpp
   ops/sum.cpp

@@ -57,6 +57,9 @@ struct TableStep {
   std::optional<Tensor> counter{};
   /// float32 or float64. It takes the place of the option, and its value is not checked.
   std::optional<Tensor> lr{};
+
+  /// Where `table` starts in the whole table, if it is a shard. Stochastic rounding counts from it.
+  int64_t first_row = 0;
 };
 
 /// A step on many tables of one device, for callers that keep the state themselves. The threads are

@@ -2,6 +2,7 @@
 #include "core/backend.h"
 
 #include <algorithm>
+#include <iterator>
 
 #include "core/host_ids.h"
 #include "core/message.h"
@@ -24,30 +25,27 @@ Tensor stacked_values(const TableTerms& parts, int64_t count) {
 /// A sparse gradient is the dense one of a table that has only the rows with terms.
 MergedRows merge_by_rank(Backend& backend, const Stream& stream, const TableTerms& parts) {
   std::vector<int64_t> ids;
+  std::vector<IdSegment> segments;
   for (const RowTerms* part : parts) {
     if (part->bags) {
       fail<DeviceError>("the ", backend.kind(),
                         " back end has no merge_rows, which pooled gradients need");
     }
-    for (const int64_t id : host_ids(part->ids)) {
-      ids.push_back(id == part->padding ? kNoPadding : id);
-    }
+    std::ranges::copy(host_ids(part->ids), std::back_inserter(ids));
+    segments.push_back({part->ids.size(), 0, part->padding});
   }
-  std::vector<int64_t> rows = ids;
-  std::erase(rows, kNoPadding);
-  std::ranges::sort(rows);
-  rows.erase(std::ranges::unique(rows).begin(), rows.end());
-  const int64_t height = std::ssize(rows);
-  for (int64_t& id : ids) {
-    id = id == kNoPadding ? height : std::ranges::lower_bound(rows, id) - rows.begin();
-  }
+  const std::vector<int64_t> edges{0, parts[0]->height};
+  const std::optional<DistinctIds> distinct =
+      backend.find_distinct(stream, {device_ids(ids, stream.device), segments, {&edges, 1}});
+  if (!distinct) fail<DeviceError>("an id has changed since it was checked");
 
+  const int64_t height = distinct->rows.size();
   const Tensor values = stacked_values(parts, std::ssize(ids));
   const Tensor sums = Tensor::zeros({height, values.shape()[1]}, values.dtype(), stream.device);
   if (sums.size() > 0) {
-    backend.scatter_add(stream, {device_ids(ids, stream.device), values, height, height}, sums);
+    backend.scatter_add(stream, {distinct->positions, values, height, height}, sums);
   }
-  return {device_ids(rows, stream.device), sums};
+  return {distinct->rows, sums};
 }
 
 }  // namespace
@@ -94,6 +92,16 @@ void Backend::product_pair(const Stream& stream, const Sweep& sweep) {
       map(stream, MapOp::mul, product);
     }
   }
+}
+
+std::optional<DistinctIds> Backend::find_distinct(const Stream& stream, const ShardedIds& batch) {
+  std::optional<DistinctIds> found =
+      cpu_backend().find_distinct({}, {batch.ids.to({}), batch.segments, batch.edges});
+  if (found) {
+    found->rows = found->rows.to(stream.device);
+    found->positions = found->positions.to(stream.device);
+  }
+  return found;
 }
 
 std::vector<MergedRows> Backend::merge_rows(const Stream& stream,

@@ -115,7 +115,41 @@ struct RowUpdate {
   /// With the row and the column, these key the stochastic rounding of a 16-bit table.
   uint64_t seed = 0;
   int64_t step = 0;
+  /// What is added to a row's number there, as in TableStep.
+  int64_t first_row = 0;
   Schedule schedule{};
+};
+
+/// A stretch of consecutive ids that belong to one table.
+struct IdSegment {
+  int64_t count = 0;
+  int64_t table = 0;
+  /// Ids with this value get no row. It may lie outside the table.
+  int64_t padding = kNoPadding;
+};
+
+/// Ids of one or more tables, each of which is cut into the same number of shards.
+struct ShardedIds {
+  /// [n], contiguous, int32 or int64, and unchecked.
+  Tensor ids;
+  /// They cover the ids, in order. Some may be empty.
+  std::span<const IdSegment> segments;
+  /// For each table, the first row of each shard and then the height. They start at 0, and never
+  /// fall.
+  std::span<const std::vector<int64_t>> edges;
+
+  int64_t tables() const { return std::ssize(edges); }
+  int64_t shards() const { return std::ssize(edges[0]) - 1; }
+};
+
+/// The distinct ids, in the order of (shard, table, id).
+struct DistinctIds {
+  /// [u], contiguous and int64: each of them, less the first row of its shard.
+  Tensor rows;
+  /// [n], contiguous and int64: where each id is in `rows`, or u for a padding id.
+  Tensor positions;
+  /// [shards * tables + 1]: entry `shard * tables + table` is where that part of `rows` starts.
+  std::vector<int64_t> starts;
 };
 
 /// Work may be queued on the stream and run after the call returns. Device memory that it uses
@@ -179,8 +213,11 @@ class Backend {
   /// out = x * y, summed as in `reduce` if out is stretched, and second_out = x * second_y, which
   /// is contiguous and not stretched. Both gradients of a product can so share one read of x.
   virtual void product_pair(const Stream& stream, const Sweep& sweep);
+  /// None if an id is outside its table and is not its segment's padding. There is at least one
+  /// id. The default works on the host.
+  virtual std::optional<DistinctIds> find_distinct(const Stream& stream, const ShardedIds& batch);
   /// For each table, the rows that `scatter_add` would write, with the same bits. The default
-  /// numbers the distinct ids on the host, and refuses terms that have bags.
+  /// numbers the ids with `find_distinct`, and refuses terms that have bags.
   virtual std::vector<MergedRows> merge_rows(const Stream& stream,
                                              std::span<const TableTerms> tables);
 
@@ -195,7 +232,7 @@ class Backend {
 };
 
 /// Raised whenever a type in this file, or one that it includes, changes.
-inline constexpr uint32_t kBackendVersion = 2;
+inline constexpr uint32_t kBackendVersion = 3;
 
 /// The back end of a device that exists; else DeviceError.
 Backend& backend_of(Device device);

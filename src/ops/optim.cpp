@@ -111,6 +111,7 @@ RowUpdate plan_update(Rule rule, const Options& options, const TableStep& step) 
   const Call call = open_call(rule, step.table);
   expect_table(call, step.table);
   if (step.step < 1) call.fail("step is ", step.step, ", expected 1 or more");
+  if (step.first_row < 0) call.fail("first_row is ", step.first_row, ", expected 0 or more");
   RowUpdate update{.rule = rule,
                    .terms = TableGradAccess::terms_for(call, step.table, step.grad),
                    .table = step.table,
@@ -118,6 +119,7 @@ RowUpdate plan_update(Rule rule, const Options& options, const TableStep& step) 
                    .betas = options.betas,
                    .seed = options.seed,
                    .step = step.step,
+                   .first_row = step.first_row,
                    .schedule = plan_schedule(call, rule, options, step)};
   if (call.async() == nullptr) follow_schedule(update);
 

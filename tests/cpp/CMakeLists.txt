@@ -56,6 +56,7 @@ rowkit_add_test_program(rowkit_conformance
   conformance/out_test.cpp
   conformance/pooled_test.cpp
   conformance/rounding_test.cpp
+  conformance/routing_test.cpp
   conformance/run_op_test.cpp
   conformance/streaming_test.cpp
   conformance/sum_test.cpp

@@ -87,6 +87,10 @@ class CpuBackend final : public Backend {
   void scatter_add(const Stream& /*stream*/, const RowTerms& terms, const Tensor& out) override {
     cpu::scatter_add(terms, out);
   }
+  std::optional<DistinctIds> find_distinct(const Stream& /*stream*/,
+                                           const ShardedIds& batch) override {
+    return cpu::find_distinct(batch);
+  }
   std::vector<MergedRows> merge_rows(const Stream& /*stream*/,
                                      std::span<const TableTerms> tables) override {
     return cpu::merge_rows(tables);

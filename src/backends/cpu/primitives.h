@@ -23,6 +23,7 @@ bool all_ids_valid(std::span<const IdCheck> lists);
 /// With unchecked ids, this and `pool` are the `try_` forms.
 bool gather(const Tensor& table, const Tensor& ids, int64_t padding, const Tensor& out, Ids state);
 void scatter_add(const RowTerms& terms, const Tensor& out);
+std::optional<DistinctIds> find_distinct(const ShardedIds& batch);
 std::vector<MergedRows> merge_rows(std::span<const TableTerms> tables);
 void update_rows(std::span<const RowUpdate> updates);
 bool pool(std::span<const PoolJob> jobs, Ids state);

@@ -28,6 +28,7 @@ struct Request {
   double eps;
   uint64_t seed;
   int64_t step;
+  int64_t first_row;
   /// Either may be null.
   const void* lr;
   int64_t* counter;
@@ -79,7 +80,8 @@ ROWKIT_KERNEL void begin_step_kernel(const __grid_constant__ Layers<Request> req
                                           request.state,
                                           request.rule,
                                           skips,
-                                          mix(mix(request.seed) + static_cast<uint64_t>(step)),
+                                          mix(mix(request.seed) + static_cast<uint64_t>(step)) +
+                                              static_cast<uint64_t>(request.first_row),
                                           coefficients_of<float>(request, rates),
                                           coefficients_of<double>(request, rates)};
 }
@@ -197,6 +199,7 @@ Request request_of(const RowUpdate& update) {
           update.eps,
           update.seed,
           update.step,
+          update.first_row,
           lr ? lr->data() : nullptr,
           counter ? counter->data<int64_t>() : nullptr};
 }

@@ -192,5 +192,16 @@ TEST_P(StochasticRounding, DependsOnSeedRowAndColumnAlone) {
   EXPECT_NE(reference::lookup(first, {DType::int32, {1}, {3}}).values, in_batch);
 }
 
+TEST_P(StochasticRounding, CountsAShardsRowsFromItsPlaceInTheTable) {
+  const Array whole = nudged({6, 70}, counting(DType::int64, {6}), 1, 0.5);
+  const optim::TableStep step{.table = ones({2, 70}),
+                              .state = {},
+                              .grad = TableGrad::of_dense(put(filled(dtype(), {2, 70}, -1))),
+                              .first_row = 4};
+  optim::step_tables(optim::Rule::sgd, {.lr = 0.5 * spacing16(dtype(), 1)}, {&step, 1});
+  EXPECT_EQ(to_array(step.table).values,
+            reference::lookup(whole, {DType::int32, {2}, {4, 5}}).values);
+}
+
 }  // namespace
 }  // namespace rowkit::test

@@ -169,9 +169,10 @@ void normalise(const RowUpdate& update, const UpdateBatch& rows, std::byte* scal
 void count_noise(const RowUpdate& update, const UpdateBatch& rows, uint32_t* noise) {
   const hn::ScalableTag<uint32_t> d;
   const UpdateBatch batch = rows;
-  const uint64_t step_key = mix(mix(update.seed) + static_cast<uint64_t>(update.step));
+  const uint64_t first_key = mix(mix(update.seed) + static_cast<uint64_t>(update.step)) +
+                             static_cast<uint64_t>(update.first_row);
   for (int64_t r = 0; r < batch.count; ++r) {
-    const auto key = static_cast<uint32_t>(mix(step_key + static_cast<uint64_t>(batch.rows[r])));
+    const auto key = static_cast<uint32_t>(mix(first_key + static_cast<uint64_t>(batch.rows[r])));
     auto counter = hn::Add(hn::Set(d, key), hn::Iota(d, 0));
     for (int64_t i = 0; i < batch.width; i += kLanes<decltype(d)>) {
       hn::StoreU(counter, d, noise + r * batch.width + i);
