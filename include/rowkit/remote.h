@@ -52,8 +52,8 @@ class RemoteTable final : public RowSource {
   const RemoteOptions& options() const;
 
   const Tensor& form() const override;
-  std::span<const int64_t> bounds() const override;
-  void fetch(std::span<const int64_t> rows, std::span<const int64_t> counts,
+  const std::vector<int64_t>& edges() const override;
+  void fetch(std::span<const int64_t> rows, std::span<const int64_t> starts,
              const Tensor& out) const override;
 
  private:

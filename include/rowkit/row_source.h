@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <span>
+#include <vector>
 
 #include "rowkit/tensor.h"
 
@@ -15,15 +16,15 @@ class RowSource {
 
   /// The table with no rows: [0, D], of its dtype.
   virtual const Tensor& form() const = 0;
-  /// Shard i has the rows from bounds[i] up to bounds[i + 1]. The first is 0, and the last N.
-  virtual std::span<const int64_t> bounds() const = 0;
-  /// Fills `out`, which is [rows.size(), D], contiguous and on the CPU. The first counts[0] of
-  /// `rows` are in shard 0, and so on; each counts from the start of its shard. Any number of
-  /// threads may call this at once.
-  virtual void fetch(std::span<const int64_t> rows, std::span<const int64_t> counts,
+  /// Shard i has the rows from edges[i] up to edges[i + 1]. The first is 0, and the last N.
+  virtual const std::vector<int64_t>& edges() const = 0;
+  /// Fills `out`, which is [rows.size(), D], contiguous, on the CPU and not empty. Shard i is asked
+  /// for rows[starts[i]] up to rows[starts[i + 1]], which count from its own first row. Any number
+  /// of threads may call this at once.
+  virtual void fetch(std::span<const int64_t> rows, std::span<const int64_t> starts,
                      const Tensor& out) const = 0;
 
-  int64_t height() const { return bounds().back(); }
+  int64_t height() const { return edges().back(); }
   int64_t width() const { return form().shape()[1]; }
   DType dtype() const { return form().dtype(); }
 };
