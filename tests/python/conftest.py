@@ -21,5 +21,12 @@ def set_threads():
     rk.set_num_threads(before)
 
 
+@pytest.fixture
+def gpu(request):
+    torch = pytest.importorskip("torch")
+    if not (torch.cuda.is_available() and "cuda:0" in rk.devices()):
+        (pytest.fail if request.config.getoption("require_gpu") else pytest.skip)("needs a GPU")
+
+
 def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail, not skip, without a GPU")

@@ -60,12 +60,12 @@ def read_only(array):
     return view
 
 
-def run_python(*arguments, env=None):
+def run_python(*arguments, env=None, folder=ROOT):
     """The output of a fresh interpreter, which must succeed."""
     inherited = {k: v for k, v in os.environ.items() if k != "OMP_NUM_THREADS"}
     done = subprocess.run(
         [sys.executable, *arguments],
-        cwd=ROOT,
+        cwd=folder,
         env={**inherited, **(env or {})},
         capture_output=True,
         text=True,

@@ -1,14 +1,13 @@
 """The type stubs match the module. mypy's stubtest cannot read nanobind's signatures."""
 
 import ast
-import inspect
-import re
 from pathlib import Path
 
 import numpy as np
 import pytest
 import rowkit as rk
 from rowkit import _core
+from signatures import parameters, runtime_parameters
 from support import OPTIMIZERS
 
 STUB = ast.parse(Path(_core.__file__).with_name("_core.pyi").read_text())
@@ -41,22 +40,6 @@ FUNCTIONS = [
     and not isinstance(getattr(owner, name), property)
     and owner not in OPTIMIZERS
 ]
-
-
-def parameters(source):
-    """The names, kinds and defaults of a function definition's parameters."""
-    (definition,) = ast.parse(source).body
-    for node in ast.walk(definition.args):
-        if isinstance(node, ast.arg):
-            node.annotation = None
-    return dict(inspect.signature(eval(f"lambda {ast.unparse(definition.args)}: 0")).parameters)
-
-
-def runtime_parameters(function):
-    ((signature, _, defaults),) = function.__nb_signature__
-    return parameters(
-        re.sub(r"\\=?(\d+)", lambda m: repr(defaults[int(m[1])]), signature) + ": ..."
-    )
 
 
 @pytest.mark.parametrize(("owner", "scope"), SCOPES, ids=[owner.__name__ for owner, _ in SCOPES])

@@ -100,7 +100,8 @@ class TestBackend final : public Backend {
 }  // namespace rowkit::test
 
 rowkit::Backend* rowkit_backend(uint32_t version) {
+  if (version != rowkit::kBackendVersion) return nullptr;
   // Never destroyed: the buffer cache may give memory back while the process exits.
   static auto* const backend = new rowkit::test::TestBackend;
-  return version == rowkit::kBackendVersion ? backend : nullptr;
+  return backend;
 }

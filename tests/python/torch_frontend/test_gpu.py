@@ -12,9 +12,7 @@ TABLES = [(50, 16), (9, 5), (300, 16)]
 
 
 @pytest.fixture(autouse=True)
-def _gpu(request):
-    if not (torch.cuda.is_available() and "cuda:0" in rk.devices()):
-        (pytest.fail if request.config.getoption("require_gpu") else pytest.skip)("needs a GPU")
+def _gpu(gpu):
     yield
     rk.set_deferred_errors(False)
 
