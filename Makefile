@@ -5,7 +5,11 @@ FBGEMM_VENV ?= build/fbgemm-venv
 # Whether `make install` builds the CUDA back end, which is of no use without a driver.
 CUDA ?= $(if $(shell command -v nvidia-smi),ON,OFF)
 GPU_DEPS ?= build/gpu-deps
-GPU_PACKAGES := libgmock-dev libgtest-dev libhwy-dev libhwy1 libpthreadpool-dev libpthreadpool0
+# For `make test-clang`. HIGHWAY_PREFIX may name another installation, such as a conda environment.
+CLANG_VERSION ?= 16
+HIGHWAY_PREFIX ?=
+# What the C++ tests link, for builds that cannot use the system's.
+LIBRARY_PACKAGES := libgmock-dev libgtest-dev libhwy-dev libhwy1 libpthreadpool-dev libpthreadpool0
 
 BIN := .venv/bin
 # Stamps live in .venv, so that deleting it starts the set-up again.
@@ -17,8 +21,15 @@ CPP_FILES := $(shell find bench bindings examples include src tests -name '*.cpp
   -o -name '*.cu' -o -name '*.cuh')
 CONFIGURE := cmake -S . -G Ninja -DROWKIT_TESTS=ON --log-level=WARNING
 
+# Builds and runs the tests of the core and the CPU back end in the configured folder $(1).
+define test-cpu-only
+cmake --build $(1) -j $(JOBS) --target rowkit_conformance rowkit_core_tests
+ctest --test-dir $(1) -j $(JOBS) --output-on-failure -R '^(core|conformance.cpu)$$'
+endef
+
 .PHONY: demo example test test-cpp test-python bench sanitize lint format install clean
 .PHONY: build-cpp check-device gpu-check gpu-deps
+.PHONY: wheel sdist test-install test-clang test-arm test-races
 .SECONDARY:
 
 demo: install $(DONE)/group-demo
@@ -52,18 +63,19 @@ check-device: install $(DONE)/gtest
 	build/device/tests/cpp/rowkit_conformance --backend=$(MODULE) --gtest_brief=1
 	$(BIN)/python -m bench.device $(DEVICE):0 --backend $(MODULE)
 
+# Only a whole run, without BENCH_FLAGS, draws the chart anew.
 bench: install $(DONE)/group-bench
 	@$(MAKE) -s $(FBGEMM_VENV)/done || echo "FBGEMM could not be installed; going on without it."
-	$(BIN)/python -m bench --fbgemm-python $(FBGEMM_VENV)/bin/python $(BENCH_FLAGS)
+	$(BIN)/python -m bench --fbgemm-python $(FBGEMM_VENV)/bin/python --json build/bench.json \
+	  $(BENCH_FLAGS)
+	$(if $(BENCH_FLAGS),,$(BIN)/python -m bench.chart build/bench.json docs/speedups.svg)
 
 # Needs no network and no .venv; see docs/cuda.md.
 gpu-check:
 	JOBS=$(JOBS) scripts/gpu-check $(PYTHON) $(GPU_DEPS)
 
 gpu-deps:
-	mkdir -p $(GPU_DEPS)
-	cd $(GPU_DEPS) && apt-get download $(GPU_PACKAGES) && \
-	  for package in *.deb; do dpkg-deb -x $$package . && rm $$package; done
+	scripts/unpack-packages $$(dpkg --print-architecture) $(GPU_DEPS) $(LIBRARY_PACKAGES)
 	$(PYTHON) -m pip install -q --upgrade --target $(GPU_DEPS)/python 'nanobind>=3.1,<4'
 
 sanitize: $(DONE)/gtest
@@ -71,6 +83,47 @@ sanitize: $(DONE)/gtest
 	  -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS='-O1 -g1'
 	cmake --build build/sanitize -j $(JOBS)
 	ctest --test-dir build/sanitize -j $(JOBS) --output-on-failure
+
+# ThreadSanitizer cannot follow a forked child's threads, and refuses the requests for too much memory.
+test-races: export GTEST_FILTER = -Fork.*
+test-races: export TSAN_OPTIONS = allocator_may_return_null=1
+test-races: $(DONE)/gtest
+	$(CONFIGURE) -B build/races -DROWKIT_SANITIZE=thread -DROWKIT_CUDA=OFF \
+	  -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS='-O1 -g1'
+	$(call test-cpu-only,build/races)
+
+test-clang: $(DONE)/gtest
+	scripts/install-packages clang-$(CLANG_VERSION)
+	rm -f build/clang/CMakeCache.txt
+	$(CONFIGURE) -B build/clang -DROWKIT_CUDA=OFF -DROWKIT_WERROR=ON \
+	  -DCMAKE_C_COMPILER=clang-$(CLANG_VERSION) -DCMAKE_CXX_COMPILER=clang++-$(CLANG_VERSION) \
+	  '-DCMAKE_PREFIX_PATH=$(HIGHWAY_PREFIX)'
+	cmake --build build/clang -j $(JOBS)
+	ctest --test-dir build/clang -j $(JOBS) --output-on-failure
+
+test-arm: build/arm64-packages
+	$(CONFIGURE) -B build/arm -DROWKIT_CUDA=OFF -DROWKIT_WERROR=ON \
+	  --toolchain cmake/aarch64.cmake -DCMAKE_FIND_ROOT_PATH=$(abspath $<)
+	$(call test-cpu-only,build/arm)
+
+build/arm64-packages: | $(DONE)/venv
+	scripts/install-packages g++-aarch64-linux-gnu qemu-user
+	scripts/unpack-packages arm64 $@.part $(LIBRARY_PACKAGES)
+	mv $@.part $@
+
+# It has the CUDA back end if nvcc is found, unless CMAKE_ARGS says -DROWKIT_CUDA=OFF.
+wheel: $(DONE)/group-build $(DONE)/group-dist
+	rm -f build/wheel/*.whl dist/*.whl
+	$(BIN)/pip wheel -q --no-deps --no-build-isolation -C build-dir=build/wheel -w build/wheel .
+	PATH="$(abspath $(BIN)):$$PATH" python scripts/bundle_wheel.py build/wheel/*.whl dist
+
+sdist: $(DONE)/group-build $(DONE)/group-dist
+	rm -f dist/*.tar.gz
+	$(BIN)/python -m build -q --sdist --no-isolation
+
+test-install: wheel sdist $(DONE)/group-test
+	scripts/install-packages ccache git
+	$(BIN)/python -m pytest -q tests/install
 
 lint: $(DONE)/gtest $(DONE)/group-build $(DONE)/group-lint
 	$(BIN)/ruff check
@@ -89,7 +142,7 @@ format: $(DONE)/group-lint
 install: $(DONE)/rowkit
 
 clean:
-	rm -rf build $(DONE)/rowkit
+	rm -rf build dist $(DONE)/rowkit
 
 $(DONE)/venv:
 	scripts/install-packages $(PACKAGES)

@@ -21,7 +21,3 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
 target_include_directories(_core PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(_core PRIVATE rowkit Python::NumPy ${CMAKE_DL_LIBS} rowkit_warnings)
 target_compile_definitions(_core PRIVATE ROWKIT_VERSION="${PROJECT_VERSION}")
-set_target_properties(_core PROPERTIES INSTALL_RPATH $ORIGIN)
-set_target_properties(_core rowkit PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
-
-install(TARGETS _core rowkit LIBRARY DESTINATION rowkit COMPONENT python)

@@ -19,13 +19,6 @@ set(ROWKIT_KUNLUN_SOURCES ${ROWKIT_BACKENDS}/kunlun/kunlun.cpp ${ROWKIT_BACKENDS
 function(rowkit_add_vendor_module name)
   add_library(${name} MODULE ${ARGN})
   target_link_libraries(${name} PRIVATE rowkit_vendor)
-  set_target_properties(${name} PROPERTIES
-    LIBRARY_OUTPUT_DIRECTORY $<TARGET_FILE_DIR:rowkit>
-    INSTALL_RPATH $ORIGIN
-    INSTALL_RPATH_USE_LINK_PATH ON)
-  if(ROWKIT_PYTHON)
-    install(TARGETS ${name} LIBRARY DESTINATION rowkit COMPONENT python)
-  endif()
 endfunction()
 
 rowkit_add_vendor_module(rowkit_ascend

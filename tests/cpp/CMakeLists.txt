@@ -25,11 +25,17 @@ target_compile_options(rowkit_test_backend PRIVATE -O2)
 add_library(rowkit_stale_backend MODULE test_backend/stale_backend.cpp)
 target_link_libraries(rowkit_stale_backend PRIVATE rowkit_test_settings)
 
+add_library(rowkit_thread_per_task_pool OBJECT EXCLUDE_FROM_ALL support/thread_per_task_pool.cpp)
+target_link_libraries(rowkit_thread_per_task_pool PRIVATE rowkit_warnings)
+
 # Optimising a test's body costs far more time than it saves.
 function(rowkit_add_test_program name)
   add_executable(${name} ${ARGN})
   target_link_libraries(${name} PRIVATE rowkit_test_support)
   target_compile_options(${name} PRIVATE -O0)
+  if(ROWKIT_SANITIZE MATCHES thread)
+    target_link_libraries(${name} PRIVATE rowkit_thread_per_task_pool)
+  endif()
 endfunction()
 
 function(rowkit_add_test name label)

@@ -45,7 +45,3 @@ add_library(rowkit_cuda MODULE ${host_sources} ${objects})
 target_include_directories(rowkit_cuda PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(rowkit_cuda PRIVATE rowkit CUDA::cudart_static rowkit_warnings)
 target_link_options(rowkit_cuda PRIVATE -Wl,--exclude-libs,ALL -Wl,-Bsymbolic)
-set_target_properties(rowkit_cuda PROPERTIES
-  LIBRARY_OUTPUT_DIRECTORY $<TARGET_FILE_DIR:rowkit>
-  INSTALL_RPATH $ORIGIN)
-install(TARGETS rowkit_cuda LIBRARY DESTINATION rowkit COMPONENT python)

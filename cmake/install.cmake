@@ -1,0 +1,31 @@
+# What is installed: the Python package's binaries under ROWKIT_PYTHON, else the CMake package.
+include(CMakePackageConfigHelpers)
+include(GNUInstallDirs)
+
+# librowkit.so looks for these in its own folder.
+set(modules)
+foreach(module IN ITEMS rowkit_ascend rowkit_cuda rowkit_kunlun)
+  if(TARGET ${module})
+    list(APPEND modules ${module})
+  endif()
+endforeach()
+set_target_properties(${modules} PROPERTIES LIBRARY_OUTPUT_DIRECTORY $<TARGET_FILE_DIR:rowkit>)
+
+if(ROWKIT_PYTHON)
+  install(TARGETS _core rowkit ${modules} LIBRARY DESTINATION rowkit COMPONENT python)
+  return()
+endif()
+
+# Before 1.0, each minor version has its own ABI.
+set_target_properties(rowkit PROPERTIES
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+write_basic_package_version_file(rowkit-config-version.cmake COMPATIBILITY SameMinorVersion)
+
+set(package ${CMAKE_INSTALL_LIBDIR}/cmake/rowkit)
+install(TARGETS rowkit EXPORT rowkit INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(TARGETS ${modules} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+install(DIRECTORY include/rowkit TYPE INCLUDE)
+install(EXPORT rowkit NAMESPACE rowkit:: FILE rowkit-targets.cmake DESTINATION ${package})
+install(FILES cmake/rowkit-config.cmake ${PROJECT_BINARY_DIR}/rowkit-config-version.cmake
+  DESTINATION ${package})
+install(FILES LICENSE TYPE DOC)
