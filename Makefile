@@ -15,6 +15,8 @@ BIN := .venv/bin
 # Stamps live in .venv, so that deleting it starts the set-up again.
 DONE := .venv/done
 PACKAGES := cmake g++ libhwy-dev libpthreadpool-dev ninja-build python3-dev python3-venv
+# For the remote module and rowkit-serve.
+PACKAGES += libgrpc++-dev libprotozero-dev nlohmann-json3-dev
 SOURCES := CMakeLists.txt pyproject.toml \
   $(shell find bindings cmake include python src -type f -not -name '*.pyc')
 CPP_FILES := $(shell find bench bindings examples include src tests -name '*.cpp' -o -name '*.h' \
@@ -51,7 +53,7 @@ build-cpp: $(DONE)/gtest
 test-python: export ROWKIT_FAKES = $(abspath build/cpp/tests/cpp/vendors)
 test-python: export ROWKIT_CUDA_EMULATED = $(abspath build/cpp/tests/cpp/cuda/librowkit_cuda_emulated.so)
 test-python: export ROWKIT_CUDA_MODULE = $(abspath build/cpp/src/librowkit_cuda.so)
-test-python: install build-cpp $(DONE)/group-test
+test-python: install build-cpp $(DONE)/group-test $(DONE)/redis
 	$(BIN)/python -m pytest -q
 
 # For the owner of a real device: DEVICE=ascend, or DEVICE=kunlun with KUNLUN_SDK=<folder>.
@@ -64,7 +66,7 @@ check-device: install $(DONE)/gtest
 	$(BIN)/python -m bench.device $(DEVICE):0 --backend $(MODULE)
 
 # Only a whole run, without BENCH_FLAGS, draws the chart anew.
-bench: install $(DONE)/group-bench
+bench: install $(DONE)/group-bench $(DONE)/redis
 	@$(MAKE) -s $(FBGEMM_VENV)/done || echo "FBGEMM could not be installed; going on without it."
 	$(BIN)/python -m bench --fbgemm-python $(FBGEMM_VENV)/bin/python --json build/bench.json \
 	  $(BENCH_FLAGS)
@@ -152,6 +154,10 @@ $(DONE)/venv:
 
 $(DONE)/gtest: $(DONE)/venv
 	scripts/install-packages libgmock-dev libgtest-dev
+	@touch $@
+
+$(DONE)/redis: $(DONE)/venv
+	scripts/install-packages redis-server
 	@touch $@
 
 $(DONE)/group-%: pyproject.toml $(DONE)/venv

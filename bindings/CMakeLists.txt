@@ -16,6 +16,7 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   optim_options.cpp
   pooled.cpp
   registry.cpp
+  remote.cpp
   runtime.cpp
   table_grads.cpp)
 target_include_directories(_core PRIVATE ${PROJECT_SOURCE_DIR}/src)

@@ -16,6 +16,7 @@ void bind_operators(nb::module_& module);
 void bind_optimizers(nb::module_& module);
 void bind_pooled(nb::module_& module);
 void bind_registry(nb::module_& module);
+void bind_remote(nb::module_& module);
 void bind_runtime(nb::module_& module);
 void bind_table_grads(nb::module_& module);
 

@@ -4,6 +4,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings.h"
+#include "frameworks.h"
 
 namespace rowkit::python {
 namespace {
@@ -68,15 +69,23 @@ SparseRows PySparseRows::view(std::string_view op) const {
   return keys.with_values(framework->view({op, "values", values}));
 }
 
-TableArgument::TableArgument(const Argument& argument)
-    : array_(to_array(argument.with(values_of(argument.object)))) {
-  if (!array_.object.is(argument.object) && nb::isinstance<PySparseRows>(argument.object)) {
-    keyed_ = nb::cast<const PySparseRows&>(argument.object).keys.with_values(array_.tensor);
-  }
+TableArgument::TableArgument(std::string_view op, nb::handle table, nb::handle ids)
+    : remote_(is_numpy_array(table) ? nullptr : instance_of<RemoteTable>(table)),
+      array_(remote_ != nullptr ? std::nullopt
+                                : std::optional(to_array({op, "table", values_of(table)}))),
+      ids_(to_ids({op, "ids", ids}, array_ ? array_->tensor.device() : Device{})) {
+  if (array_ && !array_->object.is(table) && nb::isinstance<PySparseRows>(table))
+    keyed_ = nb::cast<const PySparseRows&>(table).keys.with_values(array_->tensor);
+}
+
+Table TableArgument::view() const {
+  if (!array_) return *remote_;
+  return keyed_ ? Table(*keyed_) : Table(array_->tensor);
 }
 
 double TableArgument::elements_in(int64_t rows) const {
-  return product(rows, array_.tensor.rank() == 0 ? 1 : array_.tensor.shape().back());
+  if (!array_) return kUnbounded;
+  return product(rows, array_->tensor.rank() == 0 ? 1 : array_->tensor.shape().back());
 }
 
 void bind_containers(nb::module_& module) {

@@ -5,6 +5,7 @@
 #include "arrays.h"
 #include "rowkit/lookup.h"
 #include "rowkit/ragged.h"
+#include "rowkit/remote.h"
 #include "rowkit/sparse_rows.h"
 
 namespace rowkit::python {
@@ -24,19 +25,23 @@ struct PyRagged {
   Lod lod;
 };
 
-/// An argument that is an array or a SparseRows.
+/// An argument that is an array, a SparseRows or a RemoteTable, and the ids into it.
 class TableArgument {
  public:
-  explicit TableArgument(const Argument& argument);
+  TableArgument(std::string_view op, nb::handle table, nb::handle ids);
 
-  Table view() const { return keyed_ ? Table(*keyed_) : Table(array_.tensor); }
-  const Framework& framework() const { return *array_.framework; }
-  Device device() const { return array_.tensor.device(); }
-  /// How many elements this many rows have.
+  Table view() const;
+  const Tensor& ids() const { return ids_.tensor; }
+  /// That of the table, or for a RemoteTable of the ids.
+  const Framework& framework() const { return *(array_ ? *array_ : ids_).framework; }
+  Device device() const { return (array_ ? *array_ : ids_).tensor.device(); }
+  /// How many elements this many rows have, for `run_released`. A RemoteTable is always waited for.
   double elements_in(int64_t rows) const;
 
  private:
-  Array array_;
+  const RemoteTable* remote_;
+  std::optional<Array> array_;
+  Array ids_;
   std::optional<SparseRows> keyed_;
 };
 

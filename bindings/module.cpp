@@ -36,5 +36,6 @@ NB_MODULE(_core, module) {
   bind_table_grads(module);
   bind_pooled(module);
   bind_registry(module);
+  bind_remote(module);
   bind_runtime(module);
 }

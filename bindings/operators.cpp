@@ -7,16 +7,13 @@ namespace rowkit::python {
 namespace {
 
 nb::object py_lookup(nb::handle table, nb::handle ids, nb::handle padding_idx, nb::handle out) {
-  const TableArgument given({"lookup", "table", table});
-
-  const Array given_ids = to_ids({"lookup", "ids", ids}, given.device());
+  const TableArgument given("lookup", table, ids);
   const Output output("lookup", out);
   LookupOptions options;
   options.padding_idx = to_optional_integer({"lookup", "padding_idx", padding_idx});
   output.lend(options.out);
-  const Tensor result = run_released(given.elements_in(given_ids.tensor.size()), [&] {
-    return lookup(given.view(), given_ids.tensor, options);
-  });
+  const Tensor result = run_released(given.elements_in(given.ids().size()),
+                                     [&] { return lookup(given.view(), given.ids(), options); });
   return output.finish(result, given.framework());
 }
 

@@ -23,8 +23,7 @@ std::optional<Array> to_weights(std::string_view op, nb::handle weights) {
 struct OneTable {
   OneTable(std::string_view op, nb::handle given_table, nb::handle given_ids,
            nb::handle given_offsets, nb::handle padding_idx)
-      : table({op, "table", given_table}),
-        ids(to_ids({op, "ids", given_ids}, table.device())),
+      : table(op, given_table, given_ids),
         offsets(to_ids({op, "offsets", given_offsets}, table.device())) {
     options.padding_idx = to_optional_integer({op, "padding_idx", padding_idx});
   }
@@ -35,10 +34,9 @@ struct OneTable {
     if (weights) options.weights = weights->tensor;
   }
 
-  double elements() const { return table.elements_in(ids.tensor.size() + offsets.tensor.size()); }
+  double elements() const { return table.elements_in(table.ids().size() + offsets.tensor.size()); }
 
   TableArgument table;
-  Array ids;
   Array offsets;
   std::optional<Array> weights;
   PoolOptions options;
@@ -52,7 +50,8 @@ nb::object py_pooled_lookup(nb::handle table, nb::handle ids, nb::handle offsets
   const Output output(kOp, out);
   output.lend(given.options.out);
   const Tensor result = run_released(given.elements(), [&] {
-    return pooled_lookup(given.table.view(), given.ids.tensor, given.offsets.tensor, given.options);
+    return pooled_lookup(given.table.view(), given.table.ids(), given.offsets.tensor,
+                         given.options);
   });
   return output.finish(result, given.table.framework());
 }
@@ -66,7 +65,7 @@ nb::object py_pooled_lookup_grad(nb::handle grad, nb::handle table, nb::handle i
   given.read_pooling(kOp, mode, weights);
   const auto run = [&](double elements, const auto& apply) {
     return run_released(elements, [&] {
-      return apply(gradient.tensor, given.table.view(), given.ids.tensor, given.offsets.tensor,
+      return apply(gradient.tensor, given.table.view(), given.table.ids(), given.offsets.tensor,
                    given.options);
     });
   };
@@ -83,7 +82,7 @@ nb::object py_pooled_weights_grad(nb::handle grad, nb::handle table, nb::handle 
   const Array gradient = to_array({kOp, "grad", grad});
   const OneTable given(kOp, table, ids, offsets, padding_idx);
   return gradient.framework->wrap(run_released(given.elements(), [&] {
-    return pooled_weights_grad(gradient.tensor, given.table.view(), given.ids.tensor,
+    return pooled_weights_grad(gradient.tensor, given.table.view(), given.table.ids(),
                                given.offsets.tensor, {given.options.padding_idx});
   }));
 }

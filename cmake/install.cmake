@@ -4,7 +4,7 @@ include(GNUInstallDirs)
 
 # librowkit.so looks for these in its own folder.
 set(modules)
-foreach(module IN ITEMS rowkit_ascend rowkit_cuda rowkit_kunlun)
+foreach(module IN ITEMS rowkit_ascend rowkit_cuda rowkit_kunlun rowkit_remote)
   if(TARGET ${module})
     list(APPEND modules ${module})
   endif()
@@ -13,6 +13,10 @@ set_target_properties(${modules} PROPERTIES LIBRARY_OUTPUT_DIRECTORY $<TARGET_FI
 
 if(ROWKIT_PYTHON)
   install(TARGETS _core rowkit ${modules} LIBRARY DESTINATION rowkit COMPONENT python)
+  if(TARGET rowkit-serve)
+    install(TARGETS rowkit-serve DESTINATION rowkit COMPONENT python)
+  endif()
+  install(FILES src/remote/table_v1.proto DESTINATION rowkit COMPONENT python)
   return()
 endif()
 
@@ -24,6 +28,12 @@ write_basic_package_version_file(rowkit-config-version.cmake COMPATIBILITY SameM
 set(package ${CMAKE_INSTALL_LIBDIR}/cmake/rowkit)
 install(TARGETS rowkit EXPORT rowkit INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(TARGETS ${modules} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+if(TARGET rowkit-serve)
+  file(RELATIVE_PATH to_libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+  set_target_properties(rowkit-serve PROPERTIES INSTALL_RPATH $ORIGIN/${to_libraries})
+  install(TARGETS rowkit-serve)
+endif()
+install(FILES src/remote/table_v1.proto DESTINATION ${CMAKE_INSTALL_DATADIR}/rowkit)
 install(DIRECTORY include/rowkit TYPE INCLUDE)
 install(EXPORT rowkit NAMESPACE rowkit:: FILE rowkit-targets.cmake DESTINATION ${package})
 install(FILES cmake/rowkit-config.cmake ${PROJECT_BINARY_DIR}/rowkit-config-version.cmake

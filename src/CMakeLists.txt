@@ -5,6 +5,7 @@ add_library(rowkit SHARED
   core/device.cpp
   core/layout.cpp
   core/memory.cpp
+  core/modules.cpp
   core/parallel.cpp
   core/sweep.cpp
   core/tensor.cpp
@@ -37,6 +38,7 @@ add_library(rowkit SHARED
   ops/bags.cpp
   ops/binary.cpp
   ops/call.cpp
+  ops/epmap.cpp
   ops/key_index.cpp
   ops/lookup.cpp
   ops/named_ops.cpp
@@ -45,8 +47,10 @@ add_library(rowkit SHARED
   ops/pooled.cpp
   ops/ragged.cpp
   ops/registry.cpp
+  ops/remote_table.cpp
   ops/routing.cpp
   ops/rows.cpp
+  ops/served_rows.cpp
   ops/sparse_rows.cpp
   ops/sum.cpp
   ops/table_grad.cpp
@@ -76,6 +80,7 @@ else()
 endif()
 
 add_subdirectory(backends/cuda)
+add_subdirectory(remote)
 
 # Tracking the scope of each inlined lambda's captures makes these two very slow to compile.
 if(ROWKIT_SANITIZE MATCHES address)

@@ -10,10 +10,12 @@ _Array: TypeAlias = Any
 _Ids: TypeAlias = Any
 # An integer, a sequence of them, or a one-dimensional integer array.
 _Dims: TypeAlias = SupportsIndex | Sequence[SupportsIndex] | _Array
+_Path: TypeAlias = str | PathLike[str]
 
 __version__: str
 
 class DeviceError(RuntimeError): ...
+class RemoteError(ConnectionError): ...
 
 class DeviceArray:
     @property
@@ -52,8 +54,39 @@ class Ragged:
     @property
     def lod(self) -> list[list[int]]: ...
 
+class RemoteTable:
+    def __init__(
+        self,
+        endpoints: str | Sequence[str],
+        name: str,
+        timeout: float = 30.0,
+        *,
+        tls_ca: _Path | None = None,
+        tls_cert: _Path | None = None,
+        tls_key: _Path | None = None,
+    ) -> None: ...
+    @property
+    def endpoints(self) -> list[str]: ...
+    @property
+    def name(self) -> str: ...
+    @property
+    def height(self) -> int: ...
+    @property
+    def width(self) -> int: ...
+    @property
+    def shape(self) -> tuple[int, int]: ...
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+
+def set_epmap_options(
+    timeout: float = 30.0,
+    *,
+    tls_ca: _Path | None = None,
+    tls_cert: _Path | None = None,
+    tls_key: _Path | None = None,
+) -> None: ...
 def lookup(
-    table: _Array | SparseRows,
+    table: _Array | SparseRows | RemoteTable,
     ids: _Ids,
     *,
     padding_idx: SupportsIndex | None = None,
@@ -78,7 +111,7 @@ def lookup_grad(
     sparse: bool = False,
 ) -> _Array: ...
 def pooled_lookup(
-    table: _Array | SparseRows,
+    table: _Array | SparseRows | RemoteTable,
     ids: _Ids,
     offsets: _Ids,
     *,
@@ -89,7 +122,7 @@ def pooled_lookup(
 ) -> _Array: ...
 def pooled_lookup_grad(
     grad: _Array,
-    table: _Array | SparseRows,
+    table: _Array | SparseRows | RemoteTable,
     ids: _Ids,
     offsets: _Ids,
     *,
@@ -100,7 +133,7 @@ def pooled_lookup_grad(
 ) -> _Array | SparseRows: ...
 def pooled_weights_grad(
     grad: _Array,
-    table: _Array | SparseRows,
+    table: _Array | SparseRows | RemoteTable,
     ids: _Ids,
     offsets: _Ids,
     *,

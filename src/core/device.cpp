@@ -1,8 +1,6 @@
 // Which back ends are loaded, and which stream is current.
 #include "rowkit/device.h"
 
-#include <dlfcn.h>
-
 #include <array>
 #include <atomic>
 
@@ -10,6 +8,7 @@
 #include "core/backend.h"
 #include "core/memory.h"
 #include "core/message.h"
+#include "core/modules.h"
 
 namespace rowkit {
 namespace {
@@ -26,24 +25,8 @@ Backend* find_backend(DeviceKind kind) {
   return kind == DeviceKind::cpu ? &cpu_backend() : modules.at(static_cast<size_t>(kind)).load();
 }
 
-/// Where rowkit's own module for this kind of device lies, if it was built: beside this library.
-std::filesystem::path own_module(DeviceKind kind) {
-  Dl_info library{};
-  dladdr(reinterpret_cast<const void*>(&own_module), &library);
-  return std::filesystem::path(library.dli_fname)
-      .replace_filename(message("librowkit_", kind, ".so"));
-}
-
-/// Taken at load time, since a relative path would follow the working directory.
-const std::array<std::filesystem::path, kKindNames.size()> own_modules = [] {
-  std::array<std::filesystem::path, kKindNames.size()> paths;
-  for (size_t i = 0; i < paths.size(); ++i)
-    paths[i] = std::filesystem::absolute(own_module(static_cast<DeviceKind>(i)));
-  return paths;
-}();
-
 Backend& load_own_module(DeviceKind kind) {
-  const std::filesystem::path& module = own_modules.at(static_cast<size_t>(kind));
+  const std::filesystem::path module = own_module(name_of(kind));
   if (!std::filesystem::exists(module)) {
     fail<DeviceError>("no back end is loaded for ", kind, ", and this build of rowkit has none");
   }
@@ -79,9 +62,10 @@ std::vector<Backend*> loaded_backends() {
 
 std::vector<Device> devices() {
   for (size_t kind = 1; kind < modules.size(); ++kind) {
-    if (modules[kind] != nullptr || !std::filesystem::exists(own_modules[kind])) continue;
+    const std::filesystem::path module = own_module(kKindNames[kind]);
+    if (modules[kind] != nullptr || !std::filesystem::exists(module)) continue;
     try {
-      load_backend(own_modules[kind]);
+      load_backend(module);
     } catch (const DeviceError&) {  // NOLINT(bugprone-empty-catch): using the device reports why
     }
   }
@@ -97,13 +81,8 @@ DeviceKind load_backend(const std::filesystem::path& module) {
   if (!module.is_absolute()) {
     fail<ValueError>("load_backend: expected an absolute path, got ", module);
   }
-  // Never closed: tensors and exceptions may hold its code for as long as the process lives.
-  void* library = dlopen(module.c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (library == nullptr) fail<DeviceError>("load_backend: ", dlerror());
-  auto* entry = reinterpret_cast<decltype(&rowkit_backend)>(dlsym(library, "rowkit_backend"));
-  if (entry == nullptr) {
-    fail<DeviceError>("load_backend: ", module, " has no entry point named rowkit_backend");
-  }
+  auto* entry = reinterpret_cast<decltype(&rowkit_backend)>(
+      module_entry("load_backend", module, "rowkit_backend"));
   Backend* backend = entry(kBackendVersion);
   if (backend == nullptr) {
     fail<DeviceError>("load_backend: ", module, " was not built for version ", kBackendVersion,

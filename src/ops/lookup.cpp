@@ -1,7 +1,9 @@
 #include "ops/lookup.h"
 
+#include "ops/routing.h"
 #include "ops/sparse_rows.h"
 #include "ops/table_grad.h"
+#include "rowkit/remote.h"
 
 namespace rowkit {
 namespace {
@@ -16,14 +18,42 @@ Dims shape_of_rows(const Call& call, const Tensor& ids, int64_t width) {
   return shape;
 }
 
+RowPositions fetch_rows(const Call& call, const RowSource& source, const Tensor& ids,
+                        int64_t padding) {
+  const DistinctIds distinct = route(call, ids, source.edges(), padding);
+  const int64_t count = distinct.rows.size();
+  return call.run([&](auto&&...) {
+    const Tensor rows = Tensor::empty({count, source.width()}, source.dtype());
+    const Tensor wanted = distinct.rows.to({});
+    try {
+      if (rows.size() > 0)
+        source.fetch({wanted.data<int64_t>(), static_cast<size_t>(count)}, distinct.starts, rows);
+    } catch (const RemoteError& error) {
+      call.fail<RemoteError>(error.what());
+    } catch (const ValueError& error) {
+      call.fail(error.what());
+    }
+    return RowPositions{rows.to(call.device()), distinct.positions, count};
+  });
+}
+
 }  // namespace
+
+Call table_call(std::string_view op, std::string_view name, const Table& table, const Tensor& ids) {
+  if (table.source() == nullptr) return {op, name, table.values(), Takes::floats};
+  const Tensor like_ids =
+      Tensor::borrow(ids.data(), table.values().dtype(), {0}, {.device = ids.device()});
+  return {op, "ids", like_ids, Takes::floats};
+}
 
 RowPositions locate_rows(const Call& call, const Table& table, const IdList& list,
                          int64_t padding) {
-  if (table.keyed() == nullptr) {
+  if (table.is_dense()) {
     list.check(call, table.height(), padding);
-    return {list.ids, padding};
+    return {table.values(), list.ids, padding};
   }
+  // A source is only ever the one table of a call, so the list is the whole argument.
+  if (table.source() != nullptr) return fetch_rows(call, *table.source(), list.argument, padding);
   const int64_t keys = table.keyed()->rows().size();
   const KeyIndex& index =
       *call.run([&](auto&&...) { return &SparseRowsAccess::index(call, *table.keyed()); });
@@ -33,7 +63,7 @@ RowPositions locate_rows(const Call& call, const Table& table, const IdList& lis
     });
     // A missing key is a bad position. If one is known of now, the host goes on to name it.
     const IdBounds bounds{keys, keys};
-    if (call.screen(found, {&bounds, 1}, {}, [] {})) return {found, keys};
+    if (call.screen(found, {&bounds, 1}, {}, [] {})) return {table.values(), found, keys};
   }
   list.check_at_once(call, table.height(), padding);
   return call.run([&](auto&&...) {
@@ -43,7 +73,7 @@ RowPositions locate_rows(const Call& call, const Table& table, const IdList& lis
       call.fail<IndexError>(list.describe(*missing), ", which is not among the table's ", keys,
                             " keys");
     }
-    return RowPositions{found.to(call.device()), keys};
+    return RowPositions{table.values(), found.to(call.device()), keys};
   });
 }
 
@@ -62,14 +92,14 @@ Tensor lookup_in(const Call& call, const Table& table, const Tensor& ids, const 
   const auto gather = [&](const RowPositions& found) {
     write_rows(call, result, [&](const Tensor& rows) {
       call.run([&](Backend& backend, const Stream& stream) {
-        backend.gather(stream, values, found.positions, found.padding, rows);
+        backend.gather(stream, found.rows, found.positions, found.padding, rows);
       });
     });
   };
-  if (!out && table.keyed() == nullptr && result.size() > 0) {
+  if (!out && table.is_dense() && result.size() > 0) {
     if (call.async() != nullptr) {
       list.check_during(call, {table.height(), padding_id},
-                        [&] { gather({list.ids, padding_id}); });
+                        [&] { gather({values, list.ids, padding_id}); });
       return result;
     }
     const Tensor rows = result.reshape({list.ids.size(), values.shape()[1]});
@@ -98,7 +128,7 @@ RowTerms gradient_terms(const Call& call, const Tensor& grad, const Tensor& ids,
 }
 
 Tensor lookup(const Table& table, const Tensor& ids, const LookupOptions& options) {
-  const Call call("lookup", "table", table.values(), Takes::floats);
+  const Call call = table_call("lookup", "table", table, ids);
   return lookup_in(call, table, ids, {options.padding_idx}, options.out);
 }
 

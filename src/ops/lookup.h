@@ -8,13 +8,17 @@
 
 namespace rowkit {
 
-/// Where some ids' rows are in a table's values.
+/// Stored rows, and where some ids' rows are among them.
 struct RowPositions {
+  Tensor rows;
   Tensor positions;
   int64_t padding;
 };
 
-/// Checks the ids. They are their own positions, unless the table is keyed.
+/// A call in the table's dtype, on its device. A RowSource has none, so that of `ids` counts.
+Call table_call(std::string_view op, std::string_view name, const Table& table, const Tensor& ids);
+
+/// Checks the ids. They are their own positions in a dense table. A RowSource's rows are fetched.
 RowPositions locate_rows(const Call& call, const Table& table, const IdList& list, int64_t padding);
 
 Tensor lookup_in(const Call& call, const Table& table, const Tensor& ids, const Padding& padding,

@@ -5,19 +5,14 @@
 #include <set>
 #include <utility>
 
+#include "ops/epmap.h"
 #include "ops/lookup.h"
-#include "ops/node.h"
+#include "ops/routing.h"
 #include "ops/table_grad.h"
 #include "rowkit/broadcast.h"
 
 namespace rowkit {
 namespace {
-
-void refuse_remote(const Node& node) {
-  if (!node.strings("epmap").empty()) {
-    node.fail("epmap names table servers, but this build of rowkit has no remote module");
-  }
-}
 
 Padding padding_of(const Node& node) {
   const int64_t index = node.integer("padding_idx", -1);
@@ -44,25 +39,65 @@ Table table_of(const Node& node) {
   return keyed != nullptr ? Table(*keyed) : Table(node.tensor("W"));
 }
 
+bool is_remote(const Node& node) { return !node.strings("epmap").empty(); }
+
+void expect_table(const Node& node) {
+  if (sections_of(node).empty() && !node.has("W")) node.fail("the input W is missing");
+}
+
+/// With an `epmap`, W may be left out, and only its width and dtype count.
+void expect_like_w(const Node& node, std::string_view name, const Tensor& rows) {
+  if (!node.has("W")) return;
+  const Tensor& table = table_of(node).values();
+  if (table.rank() != 2) node.fail("W has shape ", table.shape(), ", expected rank 2");
+  if (rows.dtype() != table.dtype())
+    node.fail<TypeError>(name, " is ", rows.dtype(), ", expected ", table.dtype(), " like W");
+  if (rows.shape().back() != table.shape()[1]) {
+    node.fail(name, " has rows of width ", rows.shape().back(), ", expected rows of W's width, ",
+              table.shape()[1]);
+  }
+}
+
+std::optional<KernelKey> remote_kernel(const Node& node) {
+  if (!is_remote(node)) return std::nullopt;
+  const DType dtype = node.op().ends_with("_grad") ? node.tensor("Out@GRAD").dtype()
+                                                   : epmap_rows(sections_of(node))->dtype();
+  return KernelKey{node.op(), node.tensor("Ids").device().kind, dtype};
+}
+
+Values lookup_table_in(const Node& node, const Table& table) {
+  const Tensor ids = ids_of(node);
+  const Call call = table_call(node.op(), "W", table, ids);
+  return {{"Out", node.with_lod_of("Ids", lookup_in(call, table, ids, padding_of(node)))}};
+}
+
 Values lookup_table(const Node& node) {
-  const Table table = table_of(node);
-  const Call call(node.op(), "W", table.values(), Takes::floats);
-  return {{"Out", node.with_lod_of("Ids", lookup_in(call, table, ids_of(node), padding_of(node)))}};
+  if (!is_remote(node)) return lookup_table_in(node, table_of(node));
+  const std::vector<Section> sections = sections_of(node);
+  try {
+    const auto served = epmap_rows(sections);
+    expect_like_w(node, "the servers' table", served->form());
+    return lookup_table_in(node, *served);
+  } catch (const IndexError&) {
+    throw;
+  } catch (const Error&) {
+    // The servers may have been restarted with other rows than those that are remembered.
+    forget_epmap_rows(sections);
+    throw;
+  }
 }
 
 Values lookup_table_grad(const Node& node) {
-  const Tensor& table = table_of(node).values();
-
   const Tensor& grad = node.tensor("Out@GRAD");
-  const Call call(node.op(), "W", table, Takes::floats);
-  call.expect_rank("W", table, 2);
+  const bool remote = is_remote(node);
+  const Call call(node.op(), remote ? "Out@GRAD" : "W", remote ? grad : table_of(node).values(),
+                  Takes::floats);
+  if (!remote) call.expect_rank("W", table_of(node).values(), 2);
   call.expect_values("Out@GRAD", grad);
-  const RowTerms terms =
-      gradient_terms(call, grad, ids_of(node), table_of(node).height(), padding_of(node));
-  if (grad.shape().back() != table.shape()[1]) {
-    node.fail("Out@GRAD has shape ", grad.shape(), ", expected rows of W's width, ",
-              table.shape()[1]);
-  }
+  const int64_t height =
+      remote ? shard_edges(call, node.integers("height_sections")).back() : table_of(node).height();
+  const RowTerms terms = gradient_terms(call, grad, ids_of(node), height, padding_of(node));
+  expect_like_w(node, "Out@GRAD", grad);
   if (node.flag("is_sparse")) return {{"W@GRAD", sparse_sum(call, terms)}};
   return {{"W@GRAD", node.with_lod_of("W", dense_sum(call, terms))}};
 }
@@ -138,13 +173,15 @@ std::vector<BuiltinOp> builtin_ops() {
   for (const char* name : {"lookup_table", "lookup_table_v2"}) {
     const OpSchema schema{
         .name = name,
-        .inputs = {"W", "Ids"},
+        .inputs = {"Ids"},
+        .optional_inputs = {"W"},
         .attributes = {"padding_idx", "is_sparse", "epmap", "table_names", "height_sections"},
         .outputs = {"Out"},
         .dispatch_on = {"W"},
-        .check = refuse_remote};
-    ops.push_back({schema, Takes::floats, lookup_table});
-    ops.push_back({gradient_schema(schema, {"W@GRAD"}), Takes::floats, lookup_table_grad});
+        .check = expect_table};
+    ops.push_back({schema, Takes::floats, lookup_table, remote_kernel});
+    ops.push_back(
+        {gradient_schema(schema, {"W@GRAD"}), Takes::floats, lookup_table_grad, remote_kernel});
   }
   for (const char* name : {"elementwise_add", "elementwise_mul"}) {
     const OpSchema schema{.name = name,

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "ops/call.h"
+#include "ops/node.h"
 #include "rowkit/registry.h"
 
 namespace rowkit {
@@ -12,6 +14,8 @@ struct BuiltinOp {
   OpSchema schema;
   Takes takes;
   Kernel kernel;
+  /// If set, and if it gives a key, that takes the place of the schema's `dispatch_on`.
+  std::optional<KernelKey> (*pick_kernel)(const Node&) = nullptr;
 };
 
 std::vector<BuiltinOp> builtin_ops();

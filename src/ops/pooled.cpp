@@ -14,20 +14,23 @@
 namespace rowkit {
 namespace {
 
+/// Whether a call reads the table in every mode, or only to find the winners in the mode max.
+enum class Needs : uint8_t { rows, winners };
+
 /// A batch, checked but for its ids: what to pool for each feature, and where that goes in the
 /// result.
 class Pooling {
  public:
   Pooling(const Call& call, std::span<const Table> tables, std::span<const Feature> features,
-          const FeatureBatch& batch)
+          const FeatureBatch& batch, Needs needs = Needs::rows)
       : call_(call), ids_(batch.ids) {
     if (features.empty()) call.fail("there are no features, expected at least one");
     for (const Table& table : tables) {
-      call.expect_values("a table", table.values());
+      if (table.source() == nullptr) call.expect_values("a table", table.values());
       call.expect_rank("table", table.values(), 2);
     }
     call.expect_ids("ids", batch.ids);
-    if (call.async() != nullptr && std::ranges::none_of(tables, &Table::keyed)) {
+    if (call.async() != nullptr && std::ranges::all_of(tables, &Table::is_dense)) {
       if (auto bags = plan_screening(call, batch, std::ssize(features)))
         screened_ = {batch, *std::move(bags)};
     }
@@ -56,15 +59,18 @@ class Pooling {
       const IdList list{"ids", batch.ids, cut.first_id, slice(ids, cut.first_id, cut.id_count)};
       Bags bags{cut.offsets, cut.longest, mode, {}, screened_.has_value()};
       if (weights) bags.weights = slice(*weights, cut.first_id, cut.id_count);
-      auto [positions, padding_position] = table.keyed() != nullptr
-                                               ? locate_rows(call, table, list, padding)
-                                               : RowPositions{list.ids, padding};
-      parts_.push_back({{table.values(), std::move(positions), padding_position, std::move(bags)},
-                        list.ids,
-                        table.height(),
-                        padding,
-                        cut.first_id,
-                        shape_[1]});
+      const bool unfetched =
+          table.source() != nullptr && needs == Needs::winners && mode != PoolMode::max;
+      RowPositions found = table.is_dense() || unfetched
+                               ? RowPositions{table.values(), list.ids, padding}
+                               : locate_rows(call, table, list, padding);
+      parts_.push_back(
+          {{std::move(found.rows), std::move(found.positions), found.padding, std::move(bags)},
+           list.ids,
+           table.height(),
+           padding,
+           cut.first_id,
+           shape_[1]});
       shape_[1] += table.values().shape()[1];
     }
   }
@@ -152,7 +158,7 @@ class Pooling {
   };
 
   struct Part {
-    /// Its ids are positions among the stored rows, which differ from `ids` in a keyed table.
+    /// Its ids are positions among the stored rows, which are `ids` only in a dense table.
     PoolJob job;
     Tensor ids;
     int64_t height;
@@ -216,9 +222,10 @@ class Pooling {
 };
 
 Pooling one_feature(const Call& call, const Table& table, const Tensor& ids, const Tensor& offsets,
-                    const PoolOptions& options) {
+                    const PoolOptions& options, Needs needs = Needs::rows) {
   const Feature feature{0, options.mode, options.padding_idx};
-  return {call, {&table, 1}, {&feature, 1}, {ids, offsets, BagFormat::offsets, options.weights}};
+  return {
+      call, {&table, 1}, {&feature, 1}, {ids, offsets, BagFormat::offsets, options.weights}, needs};
 }
 
 Call features_call(std::string_view op, std::span<const Tensor> tables) {
@@ -234,7 +241,7 @@ std::vector<Table> as_tables(std::span<const Tensor> tables) {
 
 Tensor pooled_lookup(const Table& table, const Tensor& ids, const Tensor& offsets,
                      const PoolOptions& options) {
-  const Call call("pooled_lookup", "table", table.values(), Takes::floats);
+  const Call call = table_call("pooled_lookup", "table", table, ids);
   const Pooling pooling = one_feature(call, table, ids, offsets, options);
   if (!options.out) return pooling.pooled();
   Tensor out = call.output(pooling.shape(), options.out);
@@ -250,19 +257,21 @@ Tensor pooled_lookup(const Table& table, const Tensor& ids, const Tensor& offset
 
 Tensor pooled_lookup_grad(const Tensor& grad, const Table& table, const Tensor& ids,
                           const Tensor& offsets, const PoolOptions& options) {
-  const Call call("pooled_lookup_grad", "table", table.values(), Takes::floats);
-  return dense_sum(call, one_feature(call, table, ids, offsets, options).terms(grad)[0]);
+  const Call call = table_call("pooled_lookup_grad", "table", table, ids);
+  return dense_sum(call,
+                   one_feature(call, table, ids, offsets, options, Needs::winners).terms(grad)[0]);
 }
 
 SparseRows sparse_pooled_lookup_grad(const Tensor& grad, const Table& table, const Tensor& ids,
                                      const Tensor& offsets, const PoolOptions& options) {
-  const Call call("pooled_lookup_grad", "table", table.values(), Takes::floats);
-  return sparse_sum(call, one_feature(call, table, ids, offsets, options).terms(grad)[0]);
+  const Call call = table_call("pooled_lookup_grad", "table", table, ids);
+  return sparse_sum(call,
+                    one_feature(call, table, ids, offsets, options, Needs::winners).terms(grad)[0]);
 }
 
 Tensor pooled_weights_grad(const Tensor& grad, const Table& table, const Tensor& ids,
                            const Tensor& offsets, const LookupGradOptions& options) {
-  const Call call("pooled_weights_grad", "table", table.values(), Takes::floats);
+  const Call call = table_call("pooled_weights_grad", "table", table, ids);
   return one_feature(call, table, ids, offsets, {.padding_idx = options.padding_idx})
       .weights_grad(grad, ids.shape());
 }

@@ -1,14 +1,15 @@
 #include "rowkit/registry.h"
 
 #include <algorithm>
-
 #include <mutex>
 #include <set>
 #include <shared_mutex>
 #include <utility>
 
 #include "ops/named_ops.h"
+#include "ops/naming_errors.h"
 #include "ops/node.h"
+#include "rowkit/remote.h"
 
 namespace rowkit {
 namespace {
@@ -70,6 +71,14 @@ class Registry {
     }
     fail<TypeError>(key.op, ": there is no kernel for ", key.dtype, " on ", key.device,
                     "; registered are ", known.empty() ? "none" : joined(known));
+  }
+
+  /// The kernel that a built-in operator picks for itself, if it does.
+  std::optional<KernelKey> own_pick(const OpCall& call) const {
+    for (const BuiltinOp& op : builtins_) {
+      if (op.pick_kernel != nullptr && op.schema.name == call.op) return op.pick_kernel(call);
+    }
+    return std::nullopt;
   }
 
   std::vector<KernelKey> keys() const {
@@ -137,21 +146,6 @@ KernelKey key_for(const OpSchema& schema, const OpCall& call) {
   node.fail("none of the inputs that pick a kernel is present: ", joined(schema.dispatch_on));
 }
 
-/// Runs a kernel, and puts the operator's name on an error from a typed function that it called.
-template <class Exception, class... Others>
-Values run_named(const Kernel& kernel, const OpCall& call) {
-  try {
-    if constexpr (sizeof...(Others) == 0) {
-      return kernel(call);
-    } else {
-      return run_named<Others...>(kernel, call);
-    }
-  } catch (const Exception& error) {
-    if (std::string_view(error.what()).starts_with(call.op + ':')) throw;
-    Node(call).fail<Exception>(error.what());
-  }
-}
-
 }  // namespace
 
 void register_op(OpSchema schema) { Registry::instance().add(std::move(schema)); }
@@ -168,8 +162,12 @@ Values run_op(const std::string& op, const Values& inputs, const Attributes& att
   const OpSchema& schema = registry.schema("run_op", op);
   const OpCall call{op, inputs, attributes, outputs ? *outputs : schema.outputs};
   check_names(schema, call);
-  Values results = run_named<IndexError, TypeError, ValueError, MemoryError, DeviceError>(
-      registry.kernel(key_for(schema, call)), call);
+  Values results =
+      naming_errors<IndexError, TypeError, ValueError, MemoryError, DeviceError, RemoteError>(
+          op, [&] {
+            const std::optional<KernelKey> picked = registry.own_pick(call);
+            return registry.kernel(picked ? *picked : key_for(schema, call))(call);
+          });
   std::erase_if(results, [&](const auto& result) { return !contains(call.outputs, result.first); });
   return results;
 }

@@ -94,4 +94,5 @@ add_dependencies(rowkit_core_tests rowkit_stale_backend rowkit_test_backend)
 rowkit_add_test(core core rowkit_core_tests)
 
 add_subdirectory(cuda)
+add_subdirectory(remote)
 add_subdirectory(vendors)

@@ -20,6 +20,7 @@ MAY_INCLUDE = {
     "src/backends/ascend": CORE | {"backends/vendor"},
     "src/backends/kunlun": CORE | {"backends/vendor"},
     "src/ops": CORE,
+    "src/remote": CORE,
     "bindings": CORE,
     "examples": PUBLIC,
 }

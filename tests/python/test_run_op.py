@@ -1,5 +1,3 @@
-import socket
-
 import numpy as np
 import pytest
 import reference
@@ -75,14 +73,6 @@ def test_keyed_table():
 
 def test_ids_may_be_a_list():
     assert_equal(run("lookup_table", {"W": W, "Ids": [[3], [0]]}), W[[3, 0]])
-
-
-def test_table_servers_need_the_remote_module():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        shard = "{}:{}".format(*server.getsockname())
-        attributes = {"epmap": [shard], "table_names": ["w"], "height_sections": [4]}
-        with pytest.raises((ValueError, rk.DeviceError), match="remote"):
-            run("lookup_table", LOOKUP, attributes)
 
 
 @pytest.mark.parametrize(("x_shape", "y_shape", "axis"), reference.PADDLE_SHAPES, ids=str)
