@@ -89,7 +89,36 @@ class Peak:
         return {"case": self.case, "mode": self.mode, **extras}
 
 
-Result = Timing | Footprint | Peak
+@dataclass(frozen=True)
+class Latency:
+    """A lookup from a server: the p50 and p99 in seconds, and the bytes of a call."""
+
+    case: str
+    # The speed-up that both should reach, if any.
+    goal: float | None
+    ours: tuple[float, float]
+    peer: tuple[float, float]
+    peer_name: str
+    wire_bytes: int
+    # Of the unique ids and their rows.
+    needed_bytes: int
+
+    @property
+    def speedups(self) -> tuple[float, float]:
+        return self.peer[0] / self.ours[0], self.peer[1] / self.ours[1]
+
+    def cells(self) -> dict[str, str]:
+        cells = {"case": self.case}
+        for name, (p50, p99) in (("rowkit", self.ours), ("peer", self.peer)):
+            cells |= {f"{name} p50": format_seconds(p50), f"{name} p99": format_seconds(p99)}
+        return cells | {
+            "fastest peer": self.peer_name,
+            "speed-up p50, p99": "{:.2f}x, {:.2f}x".format(*self.speedups),
+            "wire / needed": f"{self.wire_bytes / self.needed_bytes:.1%}",
+        }
+
+
+Result = Timing | Footprint | Peak | Latency
 
 
 @dataclass(frozen=True)

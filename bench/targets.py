@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from bench.case import Footprint, Goal, Peak, Result, Timing
+from bench.case import Footprint, Goal, Latency, Peak, Result, Timing
 from bench.data import KB, MB, format_bytes
 
 FORWARD = Goal("Forward lookup, add, mul and tile", 2)
@@ -14,6 +14,7 @@ GRADIENTS = Goal("Gradients of lookup (dense), mul and tile", 3)
 JUDGED_ABOVE = 64 * KB
 MIN_SPEEDUP = 0.95
 MIN_CEILING_SHARE = 0.8
+MAX_WIRE_SHARE = 1.1
 # Two huge pages, the unit in which resident memory moves.
 MEMORY_NOISE = 4.2 * MB
 
@@ -67,6 +68,8 @@ def verdicts(results: Sequence[Result]) -> Iterator[Verdict]:
         yield memory_verdict(footprints)
     if peaks := [r for r in results if isinstance(r, Peak)]:
         yield peak_verdict(peaks)
+    if latencies := [r for r in results if isinstance(r, Latency)]:
+        yield from remote_verdicts(latencies)
 
 
 def mean_reaches(work: str, figures: Sequence[float], floor: float) -> Verdict:
@@ -98,3 +101,14 @@ def peak_verdict(peaks: Sequence[Peak]) -> Verdict:
     figures = f"{format_bytes(worst.ours)} to its {format_bytes(worst.peer)}"
     measured = f"worst {figures}; {above} of {len(peaks)} above"
     return Verdict("Peak memory beyond tables and state", "each PyTorch's", measured, above == 0)
+
+
+def remote_verdicts(latencies: Sequence[Latency]) -> Iterator[Verdict]:
+    for latency in latencies:
+        if latency.goal:
+            measured = "p50 {:.2f}x; p99 {:.2f}x".format(*latency.speedups)
+            met = min(latency.speedups) >= latency.goal
+            yield Verdict(latency.case, f"{latency.goal:g}x Redis's MGET", measured, met)
+    worst = max(latency.wire_bytes / latency.needed_bytes for latency in latencies)
+    work, target = "Bytes on the wire, of the unique ids and rows", f"each {MAX_WIRE_SHARE:.0%}"
+    yield Verdict(work, f"{target} at most", f"worst {worst:.1%}", worst <= MAX_WIRE_SHARE)
