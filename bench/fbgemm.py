@@ -71,10 +71,14 @@ def serving_layers(work: Workload) -> Layers:
     return as_layers(work, layer, tables)
 
 
-def as_layers(work: Workload, layer: torch.nn.Module, tables: Sequence[torch.Tensor]) -> Layers:
-    """Fills `tables`, which are views of the layer's, with the workload's values."""
+def expect_vector_kernels() -> None:
     if torch.backends.cpu.get_cpu_capability().startswith("AVX") and not cpuinfo.fbgemm_sees_avx2():
         raise RuntimeError("FBGEMM would run its scalar kernels; see bench/cpuinfo.py")
+
+
+def as_layers(work: Workload, layer: torch.nn.Module, tables: Sequence[torch.Tensor]) -> Layers:
+    """Fills `tables`, which are views of the layer's, with the workload's values."""
+    expect_vector_kernels()
     for table, values in zip(tables, work.new_tables(), strict=True):
         table.copy_(values)
     return Layers(lambda batch: layer(*batch.narrow), tables)

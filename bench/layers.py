@@ -99,6 +99,18 @@ def rowkit_trainer(
     return Contestant("rowkit", training_step(layers, make_optimizer, grad), mode)
 
 
+def sharded_trainer(
+    work: Workload, grad: Tensor, mode: str
+) -> tuple[rkt.ShardedEmbeddingBagCollection, Callable[[Batch], tuple[Tensor, ...]]]:
+    """This rank's shards, and a step of row-wise Adagrad, at which FBGEMM is best."""
+    shapes = [(height, work.width) for height in work.heights]
+    many = rkt.ShardedEmbeddingBagCollection(shapes, fused=mode == FUSED)
+    layers = Layers(
+        lambda batch: many(batch.joined.ids, offsets=batch.joined.offsets), list(many.parameters())
+    )
+    return many, training_step(layers, rkt.optim.RowwiseAdagrad, grad)
+
+
 def trainers(rule: Rule, work: Workload) -> tuple[list[Contestant], Contestant]:
     """rowkit's two modes, and PyTorch. Each has its own tables and state."""
     grad = work.new_gradient()

@@ -9,6 +9,7 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   containers.cpp
   device_array.cpp
   dlpack.cpp
+  exchange.cpp
   module.cpp
   numpy.cpp
   operators.cpp

@@ -12,6 +12,7 @@ namespace nb = nanobind;
 
 void bind_containers(nb::module_& module);
 void bind_device_arrays(nb::module_& module);
+void bind_exchange(nb::module_& module);
 void bind_operators(nb::module_& module);
 void bind_optimizers(nb::module_& module);
 void bind_pooled(nb::module_& module);

@@ -34,6 +34,7 @@ NB_MODULE(_core, module) {
   bind_operators(module);
   bind_optimizers(module);
   bind_table_grads(module);
+  bind_exchange(module);
   bind_pooled(module);
   bind_registry(module);
   bind_remote(module);

@@ -86,7 +86,8 @@ nb::list py_dense_grads(nb::handle tables, nb::handle grads) {
   return results;
 }
 
-/// A step's number, or (that number or a counter, an array that holds lr or None, lr_decay).
+/// A step's number, or (that number or a counter, an array that holds lr or None, lr_decay,
+/// first_row).
 void read_step(const Argument& argument, optim::TableStep& step) {
   if (!PyTuple_Check(argument.object.ptr())) {
     step.step = to_integer(argument);
@@ -101,6 +102,7 @@ void read_step(const Argument& argument, optim::TableStep& step) {
   }
   if (!lr.is_none()) step.lr = to_array({argument.op, "lr", lr}).tensor;
   step.lr_decay = to_real({argument.op, "lr_decay", nb::object(argument.object[2])});
+  step.first_row = to_integer({argument.op, "first_row", nb::object(argument.object[3])});
 }
 
 void py_step_tables(nb::handle rule_name, nb::handle options, nb::handle tables, nb::handle states,

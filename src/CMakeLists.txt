@@ -39,6 +39,7 @@ add_library(rowkit SHARED
   ops/binary.cpp
   ops/call.cpp
   ops/epmap.cpp
+  ops/exchange.cpp
   ops/key_index.cpp
   ops/lookup.cpp
   ops/named_ops.cpp

@@ -303,7 +303,7 @@ def step_tables(
     options: Mapping[str, Any],
     tables: Sequence[_Array],
     states: Sequence[Sequence[_Array]],
-    steps: Sequence[int | tuple[int | _Array, _Array | None, float]],
+    steps: Sequence[int | tuple[int | _Array, _Array | None, float, int]],
     grads: Sequence[_Terms | _Array],
 ) -> None:
     """One step on each [N, D] table, in place. All of them are checked before any is changed.
@@ -313,3 +313,32 @@ def step_tables(
     1. A gradient that is an array is dense: every row counts as touched. The tables may differ in
     dtype. Their version counters are raised.
     """
+
+def route_ids(table: _Array, edges: Sequence[int], ids: _Array) -> tuple[_Array, _Array, list[int]]:
+    """The ids to send, each id's position among them, and their count for each (rank, table).
+
+    `src/ops/exchange.h` describes this function and those below.
+    """
+
+def route_features(
+    tables: Sequence[_Array],
+    edges: Sequence[Sequence[int]],
+    features: Sequence[_Feature],
+    ids: _Ids,
+    bags: _Ids | None,
+    bag_format: _BagFormat,
+    weights: _Array | None,
+) -> tuple[_Array, _Array, list[int]]: ...
+def make_room(tables: Sequence[_Array], counts: Sequence[int]) -> _Array: ...
+def join_rows(tables: Sequence[_Array], counts: Sequence[int], room: _Array) -> _Array: ...
+def pack_grads(
+    tables: Sequence[_Array], counts: Sequence[int], grads: Sequence[TableGrad]
+) -> _Array: ...
+def gather_rows(tables: Sequence[_Array], counts: Sequence[int], ids: _Array) -> _Array: ...
+def unpack_grads(
+    tables: Sequence[_Array],
+    counts: Sequence[int],
+    ids: _Array,
+    values: _Array,
+    padding: Sequence[int | None],
+) -> list[TableGrad]: ...

@@ -93,6 +93,23 @@ std::vector<FeatureBags> split_by_offsets(const Call& call, const Int* offsets, 
 
 }  // namespace
 
+void expect_features(const Call& call, int64_t tables, std::span<const Feature> features,
+                     const FeatureBatch& batch) {
+  if (features.empty()) call.fail("there are no features, expected at least one");
+  if (batch.weights) {
+    call.expect_values("weights", *batch.weights);
+    call.expect_shape("weights", *batch.weights, batch.ids.shape());
+  }
+  for (size_t i = 0; i < features.size(); ++i) {
+    if (const int64_t index = features[i].table; index < 0 || index >= tables) {
+      call.fail("feature ", i, " names table ", index, ", expected one of ", tables);
+    }
+    if (batch.weights && features[i].mode != PoolMode::sum) {
+      call.fail("weights are given, expected the mode sum");
+    }
+  }
+}
+
 std::vector<FeatureBags> split_bags(const Call& call, const FeatureBatch& batch, int64_t features) {
   const int64_t id_count = batch.ids.size();
   if (batch.format == BagFormat::rows) {

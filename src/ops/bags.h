@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "ops/call.h"
@@ -18,6 +19,10 @@ struct FeatureBags {
   Tensor offsets;
   int64_t longest;
 };
+
+/// Checks that there are features, that each names one of `tables`, and the batch's weights.
+void expect_features(const Call& call, int64_t tables, std::span<const Feature> features,
+                     const FeatureBatch& batch);
 
 /// Checks how a batch is cut into bags, and splits it among `features`, which is 1 or more.
 std::vector<FeatureBags> split_bags(const Call& call, const FeatureBatch& batch, int64_t features);

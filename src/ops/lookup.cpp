@@ -8,16 +8,6 @@
 namespace rowkit {
 namespace {
 
-Dims shape_of_rows(const Call& call, const Tensor& ids, int64_t width) {
-  if (ids.rank() == kMaxRank) {
-    call.fail("ids has rank ", kMaxRank, ", expected less, as a result's rank is at most ",
-              kMaxRank);
-  }
-  Dims shape = ids.shape();
-  shape.push_back(width);
-  return shape;
-}
-
 RowPositions fetch_rows(const Call& call, const RowSource& source, const Tensor& ids,
                         int64_t padding) {
   const DistinctIds distinct = route(call, ids, source.edges(), padding);
@@ -38,6 +28,16 @@ RowPositions fetch_rows(const Call& call, const RowSource& source, const Tensor&
 }
 
 }  // namespace
+
+Dims shape_of_rows(const Call& call, const Tensor& ids, int64_t width) {
+  if (ids.rank() == kMaxRank) {
+    call.fail("ids has rank ", kMaxRank, ", expected less, as a result's rank is at most ",
+              kMaxRank);
+  }
+  Dims shape = ids.shape();
+  shape.push_back(width);
+  return shape;
+}
 
 Call table_call(std::string_view op, std::string_view name, const Table& table, const Tensor& ids) {
   if (table.source() == nullptr) return {op, name, table.values(), Takes::floats};

@@ -15,6 +15,9 @@ struct RowPositions {
   int64_t padding;
 };
 
+/// The shape of a lookup's result, which must not exceed the highest rank.
+Dims shape_of_rows(const Call& call, const Tensor& ids, int64_t width);
+
 /// A call in the table's dtype, on its device. A RowSource has none, so that of `ids` counts.
 Call table_call(std::string_view op, std::string_view name, const Table& table, const Tensor& ids);
 

@@ -24,7 +24,7 @@ class Pooling {
   Pooling(const Call& call, std::span<const Table> tables, std::span<const Feature> features,
           const FeatureBatch& batch, Needs needs = Needs::rows)
       : call_(call), ids_(batch.ids) {
-    if (features.empty()) call.fail("there are no features, expected at least one");
+    expect_features(call, std::ssize(tables), features, batch);
     for (const Table& table : tables) {
       if (table.source() == nullptr) call.expect_values("a table", table.values());
       call.expect_rank("table", table.values(), 2);
@@ -39,21 +39,13 @@ class Pooling {
                   : split_bags(call, batch, std::ssize(features));
     const Tensor ids = call.flat(batch.ids);
     std::optional<Tensor> weights;
-    if (batch.weights) {
-      call.expect_values("weights", *batch.weights);
-      call.expect_shape("weights", *batch.weights, batch.ids.shape());
-      weights = call.flat(*batch.weights);
-    }
+    if (batch.weights) weights = call.flat(*batch.weights);
 
     shape_ = {cuts[0].offsets.size() - 1, 0};
     parts_.reserve(features.size());
     for (size_t i = 0; i < features.size(); ++i) {
       const auto [index, mode, padding_idx] = features[i];
       const FeatureBags& cut = cuts[i];
-      if (index < 0 || index >= std::ssize(tables)) {
-        call.fail("feature ", i, " names table ", index, ", expected one of ", tables.size());
-      }
-      if (weights && mode != PoolMode::sum) call.fail("weights are given, expected the mode sum");
       const Table& table = tables[static_cast<size_t>(index)];
       const int64_t padding = Padding{padding_idx}.resolve(call, table.height());
       const IdList list{"ids", batch.ids, cut.first_id, slice(ids, cut.first_id, cut.id_count)};

@@ -21,7 +21,7 @@ MAY_INCLUDE = {
     "src/backends/kunlun": CORE | {"backends/vendor"},
     "src/ops": CORE,
     "src/remote": CORE,
-    "bindings": CORE,
+    "bindings": CORE | {"ops"},
     "examples": PUBLIC,
 }
 FRAMEWORKS = {"paddle", "torch"}

@@ -12,7 +12,7 @@ from rowkit.torch import _compiled, _plan
 from rowkit.torch._fused import can_wait, keep_pairs
 from rowkit.torch._half import hand_over
 from rowkit.torch._plan import Plan
-from rowkit.torch._sparse import gradients
+from rowkit.torch._sparse import Terms, gradients
 
 
 def embed(
@@ -84,19 +84,29 @@ def _gradients(
     tables: Sequence[Tensor],
 ) -> list[Tensor | None]:
     """The gradients of `weights` and of each table. `needs` has a flag for each."""
-    grads: list[Tensor | None] = [None] * len(needs)
-    if needs[0]:
-        grads[0] = _plan.weights_grad(plan, grad, ids, bags, tables)
+    of_weights = _plan.weights_grad(plan, grad, ids, bags, tables) if needs[0] else None
     trained = needs[1:]
     if True not in trained:
-        return grads
+        return [of_weights, *[None] * len(tables)]
     terms = _plan.table_terms(plan, grad, ids, bags, weights, tables)
+    return [of_weights, *deliver(plan, trained, tables, terms, grad)]
+
+
+def deliver(
+    plan: Plan,
+    trained: Sequence[bool],
+    tables: Sequence[Tensor],
+    terms: Sequence[Terms],
+    grad: Tensor,
+) -> list[Tensor | None]:
+    """What backward returns for each table, given terms that read `grad`."""
+    grads: list[Tensor | None] = [None] * len(tables)
     if False in trained:
         tables, terms = list(compress(tables, trained)), list(compress(terms, trained))
     if plan.fused and can_wait(tables):
         keep_pairs(tables, terms, grad)
     else:
-        places = compress(range(1, len(needs)), trained)
+        places = compress(range(len(trained)), trained)
         sums = gradients(tables, terms, plan.sparse)
         is_sparse_half = plan.sparse and grad.dtype == torch.float16
         for place, table, summed in zip(places, tables, sums, strict=True):

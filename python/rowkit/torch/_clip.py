@@ -1,6 +1,7 @@
 """Gradient clipping over dense, sparse and fused gradients."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -8,6 +9,8 @@ from torch import Tensor
 from rowkit import _core
 from rowkit.torch._backend import FLOATS, compute_dtype, has_backend
 from rowkit.torch._fused import replace_terms, waiting_terms
+from rowkit.torch._sharded.collectives import from_each_rank
+from rowkit.torch._sharded.sharding import sharding_of
 from rowkit.torch._sparse import merged, term_of
 
 
@@ -22,19 +25,30 @@ def clip_grad_norm_(
     """As `torch.nn.utils.clip_grad_norm_`, for any mix of dense, sparse and fused gradients.
 
     Repeated rows are summed first. Returns the norm before clipping, in float32 at least.
-    `foreach` has no effect.
+    `foreach` has no effect. With sharded tables, every rank must call it, and gets the norm over
+    all of their shards.
     """
     norm_type = float(norm_type)
     if not norm_type >= 0:
         raise ValueError(f"clip_grad_norm_: norm_type is {norm_type}, expected 0 or more")
     params = [parameters] if isinstance(parameters, Tensor) else dict.fromkeys(parameters)
-    arrays = [values for values in map(_values_of, params) if values is not None and values.numel()]
-    if not arrays:
+    arrays: list[Tensor] = []
+    norms: list[Tensor] = []
+    shard_norms: dict[Any, list[Tensor]] = {}
+    for param in params:
+        values, sharding = _values_of(param), sharding_of(param)
+        if values is not None and values.numel():
+            arrays.append(values)
+        elif sharding is None:
+            continue
+        else:  # other ranks may have rows of it
+            values = param.new_zeros(1)
+        among = norms if sharding is None else shard_norms.setdefault(sharding.group, [])
+        among.append(torch.linalg.vector_norm(values, norm_type, dtype=compute_dtype(values.dtype)))
+    for group, own in shard_norms.items():
+        norms.extend(torch.linalg.vector_norm(from_each_rank(group, own), norm_type, dim=0))
+    if not norms:
         return torch.tensor(0.0)
-    norms = [
-        torch.linalg.vector_norm(values, norm_type, dtype=compute_dtype(values.dtype))
-        for values in arrays
-    ]
     stacked = torch.stack([norm.to(norms[0].device) for norm in norms])
     total: Tensor = torch.linalg.vector_norm(stacked, norm_type)
     if error_if_nonfinite and not total.isfinite():

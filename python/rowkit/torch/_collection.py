@@ -1,6 +1,6 @@
 """Many pooled tables behind one call."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,10 +10,10 @@ from torch import Tensor, nn
 from rowkit.torch._autograd import embed
 from rowkit.torch._backend import serves
 from rowkit.torch._layers import EmbeddingBag, cast_weights, weight_of
-from rowkit.torch._plan import BagFormat, Feature, Plan
+from rowkit.torch._plan import BagFormat, Batch, Feature, Plan
 
 _NAME = "EmbeddingBagCollection"
-_MODES = ("sum", "mean", "sqrt", "max")
+MODES = ("sum", "mean", "sqrt", "max")
 # By the names in TorchRec's DataType. Its default, FP32, is taken as no choice.
 _DTYPES = {"FP32": None, "FP16": torch.float16, "BF16": torch.bfloat16}
 
@@ -60,13 +60,27 @@ class EmbeddingBagCollection(nn.Module):
                 raise ValueError(f"{_NAME}: two tables are named {name!r}")
             if "." in name or hasattr(self.embedding_bags, name):
                 raise ValueError(f"{_NAME}: {name!r} cannot name a table in an nn.ModuleDict")
-            bag = self.embedding_bags[name] = _make_bag(config, device, dtype, sparse, fused)
+            options = _bag_options(config, dtype)
+            bag = self.embedding_bags[name] = self._make_bag(
+                getattr(config, "init_fn", None),
+                device=device,
+                sparse=sparse,
+                fused=fused,
+                **options,
+            )
             names = getattr(config, "feature_names", ()) or [name]
             for feature in [names] if isinstance(names, str) else names:
                 self.feature_names.append(feature)
                 self._features.append((index, bag.mode, bag.padding_idx))
         if not self._features:
             raise ValueError(f"{_NAME}: tables is empty, expected at least one table")
+
+    def _make_bag(self, init_fn: Callable[[Tensor], Any] | None, **options: Any) -> Any:
+        bag = EmbeddingBag(**options)
+        if init_fn is not None:
+            with torch.no_grad():
+                init_fn(bag.weight)
+        return bag
 
     def forward(
         self,
@@ -82,14 +96,7 @@ class EmbeddingBagCollection(nn.Module):
         by `lengths`, by `offsets` (one entry more, from 0 to `len(ids)`), or by being the rows of
         two-dimensional ids. Or `ids` is a `KeyedJaggedTensor`, with its keys in any order.
         """
-        if not isinstance(ids, Tensor):
-            if lengths is not None or offsets is not None or weights is not None:
-                raise ValueError(f"{_NAME}: a keyed input brings its own lengths and weights")
-            ids, lengths, weights = self._unpack(ids)
-        if self.is_weighted is not None and self.is_weighted != (weights is not None):
-            came = "no weights came" if weights is None else "weights came"
-            raise ValueError(f"{_NAME}: is_weighted is {self.is_weighted}, but {came}")
-        bags, bag_format = _bags(ids, lengths, offsets)
+        ids, bags, bag_format, weights = self._read(ids, lengths, offsets, weights)
         layers: list[Any] = list(self.embedding_bags.values())
         tables = [weight_of(layer) for layer in layers]
         weights = cast_weights(weights, tables[0])
@@ -98,6 +105,18 @@ class EmbeddingBagCollection(nn.Module):
             return self._pool_with_pytorch(layers, ids, bags, bag_format, weights)
         plan = Plan(self._features, bag_format, first.sparse, first.fused, False)
         return embed(plan, ids, bags, weights, tables)
+
+    def _read(
+        self, ids: Any, lengths: Tensor | None, offsets: Tensor | None, weights: Tensor | None
+    ) -> Batch:
+        if not isinstance(ids, Tensor):
+            if lengths is not None or offsets is not None or weights is not None:
+                raise ValueError(f"{_NAME}: a keyed input brings its own lengths and weights")
+            ids, lengths, weights = self._unpack(ids)
+        if self.is_weighted is not None and self.is_weighted != (weights is not None):
+            came = "no weights came" if weights is None else "weights came"
+            raise ValueError(f"{_NAME}: is_weighted is {self.is_weighted}, but {came}")
+        return Batch(ids, *_bags(ids, lengths, offsets), weights)
 
     def _unpack(self, keyed: Any) -> tuple[Tensor, Tensor, Tensor | None]:
         """The ids, lengths and weights of a keyed input, in the order of `feature_names`."""
@@ -132,7 +151,7 @@ class EmbeddingBagCollection(nn.Module):
         layers: Sequence[EmbeddingBag],
         ids: Tensor,
         bags: Tensor | None,
-        bag_format: BagFormat,
+        bag_format: BagFormat | None,
         weights: Tensor | None,
     ) -> Tensor:
         if bags is None:
@@ -151,33 +170,21 @@ class EmbeddingBagCollection(nn.Module):
         return torch.cat(pooled, dim=1)
 
 
-def _make_bag(
-    config: Any,
-    device: torch.device | str | None,
-    dtype: torch.dtype | None,
-    sparse: bool,
-    fused: bool,
-) -> EmbeddingBag:
+def _bag_options(config: Any, dtype: torch.dtype | None) -> dict[str, Any]:
+    """What a table's config says of its layer's arguments."""
     mode = _name_of(getattr(config, "pooling", "sum")).lower()
-    if mode not in _MODES:
-        raise ValueError(f"{_NAME}: pooling is {mode!r}, expected one of {_MODES}")
+    if mode not in MODES:
+        raise ValueError(f"{_NAME}: pooling is {mode!r}, expected one of {MODES}")
     data_type = _name_of(getattr(config, "data_type", "FP32"))
     if data_type not in _DTYPES:
         raise TypeError(f"{_NAME}: data_type is {data_type}, expected one of {tuple(_DTYPES)}")
-    bag = EmbeddingBag(
-        config.num_embeddings,
-        config.embedding_dim,
-        mode=mode,
-        sparse=sparse,
-        padding_idx=getattr(config, "padding_idx", None),
-        device=device,
-        dtype=dtype or _DTYPES[data_type],
-        fused=fused,
-    )
-    if (init_fn := getattr(config, "init_fn", None)) is not None:
-        with torch.no_grad():
-            init_fn(bag.weight)
-    return bag
+    return {
+        "num_embeddings": config.num_embeddings,
+        "embedding_dim": config.embedding_dim,
+        "mode": mode,
+        "padding_idx": getattr(config, "padding_idx", None),
+        "dtype": dtype or _DTYPES[data_type],
+    }
 
 
 def _name_of(choice: Any) -> str:

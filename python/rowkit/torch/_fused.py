@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, distributed, nn
 from torch.optim import Optimizer
 
+from rowkit.torch._sharded.sharding import sharding_of
 from rowkit.torch._sparse import Term, Terms, empty_gradient, merged, term_of
 
 # Every live rowkit optimizer.
@@ -87,10 +88,13 @@ def _is_pytorch(module_globals: dict[str, Any]) -> bool:
 
 def can_wait(tables: Sequence[Tensor]) -> bool:
     """Whether the running backward pass may leave pairs, nobody being there to see a gradient."""
-    # In a process group, a table cannot tell whether its gradient is to be averaged over ranks.
-    if not is_plain_backward() or (distributed.is_available() and distributed.is_initialized()):
+    if not is_plain_backward():
         return False
+    # In a process group, only a shard can tell that its gradient is not still to be averaged.
+    is_in_group = distributed.is_available() and distributed.is_initialized()
     for table in tables:
+        if is_in_group and sharding_of(table) is None:
+            return False
         if type(table) is not FusedTable and type(table) is not nn.Parameter:
             return False
         if table._backward_hooks or table._post_accumulate_grad_hooks or not table.requires_grad:

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from rowkit.torch._autograd import embed, renorm
 from rowkit.torch._backend import allocate, serves
-from rowkit.torch._plan import BagFormat, Plan
+from rowkit.torch._plan import Batch, Plan
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -143,34 +143,11 @@ class EmbeddingBag(nn.EmbeddingBag):
         per_sample_weights: Tensor | None = None,
     ) -> Tensor:
         table = weight_of(self)
-        if serves(table, input):
-            bag_format = self._bag_format(input, offsets)
-            return self._pool(table, input, offsets, bag_format, per_sample_weights)
-        if _is_packed(input) and serves(table, input.values()):
-            weights = _packed_weights(per_sample_weights, input)
-            return self._pool(table, input.values(), _offsets_of(input), "offsets", weights)
-        return super().forward(input, offsets, per_sample_weights)
-
-    def _bag_format(self, ids: Tensor, offsets: Tensor | None) -> BagFormat:
-        rank = ids.dim()
-        if rank == 1 and offsets is not None:
-            return "offsets" if self.include_last_offset else "starts"
-        if rank == 2 and offsets is None:
-            return "rows"
-        raise ValueError(
-            f"EmbeddingBag: input has rank {rank} and comes "
-            f"{'without' if offsets is None else 'with'} offsets, "
-            "expected rank 1 with offsets or rank 2 without"
+        if not (serves(table, input) or (_is_packed(input) and serves(table, input.values()))):
+            return super().forward(input, offsets, per_sample_weights)
+        ids, bags, bag_format, weights = as_bags(
+            input, offsets, per_sample_weights, self.include_last_offset
         )
-
-    def _pool(
-        self,
-        table: Tensor,
-        ids: Tensor,
-        bags: Tensor | None,
-        bag_format: BagFormat,
-        weights: Tensor | None,
-    ) -> Tensor:
         if self.scale_grad_by_freq and self.mode == "max":
             raise ValueError("EmbeddingBag: mode 'max' does not take scale_grad_by_freq")
         features = ((0, self.mode, self.padding_idx),)
@@ -182,6 +159,24 @@ class EmbeddingBag(nn.EmbeddingBag):
 
     def extra_repr(self) -> str:
         return super().extra_repr() + (", fused=True" if self.fused else "")
+
+
+def as_bags(
+    ids: Tensor, offsets: Tensor | None, weights: Tensor | None, include_last_offset: bool
+) -> Batch:
+    """Reads the arguments of `EmbeddingBag.forward`."""
+    if ids.is_nested and _is_packed(ids):
+        return Batch(ids.values(), _offsets_of(ids), "offsets", _packed_weights(weights, ids))
+    rank = ids.dim()
+    if rank == 1 and offsets is not None:
+        return Batch(ids, offsets, "offsets" if include_last_offset else "starts", weights)
+    if rank == 2 and offsets is None:
+        return Batch(ids, None, "rows", weights)
+    raise ValueError(
+        f"EmbeddingBag: input has rank {rank} and comes "
+        f"{'without' if offsets is None else 'with'} offsets, "
+        "expected rank 1 with offsets or rank 2 without"
+    )
 
 
 def _is_packed(ids: Any) -> bool:

@@ -19,6 +19,8 @@ from torch.optim.optimizer import (
 from rowkit import _core
 from rowkit.torch import _fused
 from rowkit.torch._backend import allocate, compute_dtype, has_backend, is_replayable
+from rowkit.torch._sharded.sharding import sharding_of
+from rowkit.torch._sharded.state import distribute_state, localise_state
 from rowkit.torch._sparse import Terms, as_matrix, term_of
 
 Rule: TypeAlias = Literal["SGD", "Adagrad", "RowwiseAdagrad", "Adam"]
@@ -56,7 +58,7 @@ class _Batch:
         self.options = options
         self.tables: list[Tensor] = []
         self.arrays: list[list[Tensor]] = []
-        self.steps: list[int | tuple[int | Tensor, Tensor | None, float]] = []
+        self.steps: list[int | tuple[int | Tensor, Tensor | None, float, int]] = []
         self.grads: list[Terms | Tensor] = []
         # Those whose step is counted on the host.
         self.states: list[dict[str, Any]] = []
@@ -146,10 +148,15 @@ class RowOptimizer(Optimizer):
         if is_replayable(param):
             state["step"] = torch.tensor(state["step"], device=param.device)
         for key in self._arrays:
+            given, held = (saved or {}).get(key), self.state.get(param, {}).get(key)
+            # torch.distributed.checkpoint loads in place, and there may be no room for a copy.
+            if _is_same_array(given, held) and held.shape == shape:
+                state[key] = held
+                continue
             array = state[key] = allocate(shape, param.device, compute_dtype(param.dtype))
             if not saved:
                 array.fill_(group.get("initial_accumulator_value", 0))
-            elif isinstance(given := saved.get(key), Tensor) and given.shape == shape:
+            elif isinstance(given, Tensor) and given.shape == shape:
                 array.copy_(given.detach())
             else:
                 came = (
@@ -168,14 +175,14 @@ class RowOptimizer(Optimizer):
             raise
 
     def state_dict(self) -> StateDict:
-        """A step count that is kept on a device is a plain number there."""
+        """A step count that is kept on a device is a plain number there, and a shard a DTensor."""
 
         def with_plain_steps(_: Optimizer, saved: StateDict) -> StateDict:
             states = {
                 key: {**state, "step": int(state["step"])} if "step" in state else state
                 for key, state in saved["state"].items()
             }
-            return {**saved, "state": states}
+            return distribute_state(self, {**saved, "state": states})
 
         with self.register_state_dict_post_hook(with_plain_steps, prepend=True):
             return super().state_dict()
@@ -184,7 +191,7 @@ class RowOptimizer(Optimizer):
         def hide(_: Optimizer, loaded: StateDict) -> StateDict:
             hidden = {
                 key: _Loaded(value) if isinstance(value, Mapping) else value
-                for key, value in loaded["state"].items()
+                for key, value in localise_state(self, loaded)["state"].items()
             }
             return {**loaded, "state": hidden}
 
@@ -281,9 +288,18 @@ class RowOptimizer(Optimizer):
             if type(step) is int:
                 step += 1
                 batch.states.append(state)
-            is_plain = type(step) is int and device_rate is None and not lr_decay
-            batch.steps.append(step if is_plain else (step, device_rate, lr_decay or 0.0))
+            first_row = 0 if (sharding := sharding_of(param)) is None else sharding.rows.start
+            is_plain = type(step) is int and device_rate is None and not (lr_decay or first_row)
+            batch.steps.append(
+                step if is_plain else (step, device_rate, lr_decay or 0.0, first_row)
+            )
             batch.grads.append(_negated(table, grad) if maximize else grad)
+
+
+def _is_same_array(given: Any, held: Tensor | None) -> bool:
+    if held is None or not isinstance(given, Tensor):
+        return False
+    return (given.device, given.dtype) == (held.device, held.dtype) and given.is_set_to(held)
 
 
 def _device_rate(group: Mapping[str, Any]) -> Tensor | None:

@@ -15,6 +15,16 @@ Feature: TypeAlias = tuple[int, str, int | None]
 BagFormat: TypeAlias = Literal["offsets", "starts", "lengths", "rows"]
 
 
+class Batch(NamedTuple):
+    """A layer's input."""
+
+    ids: Tensor
+    bags: Tensor | None = None
+    # As in Plan.
+    bag_format: BagFormat | None = None
+    weights: Tensor | None = None
+
+
 class Plan(NamedTuple):
     """The arguments of a lookup that are not tensors."""
 

@@ -35,6 +35,9 @@ def as_matrix(tensor: Tensor) -> Tensor:
 
 def coalesced(table: Tensor, rows: Tensor, values: Tensor) -> Tensor:
     """Wraps one result of `_core.sparse_grads`."""
+    if rows.numel() == 0:
+        # To add to a gradient without rows, PyTorch resizes its arrays, which must be its own.
+        rows, values = rows.clone(), values.clone()
     return torch.sparse_coo_tensor(
         rows, values, table.shape, device=values.device, check_invariants=False, is_coalesced=True
     )

@@ -77,7 +77,7 @@ def test_the_calls_of_a_fused_step_can_be_captured(table):
     batch = ([table], [(0, "sum", None)], Array([0, 1]), Array([1, 1]), "lengths", None)
     CUDA.cudaStreamBeginCapture(Array.stream, 0)
     terms = _core.pool_features_terms(_core.pool_features(*batch), *batch)
-    _core.step_tables("SGD", {}, [table], [[]], [(counter, lr, 0.0)], [terms])
+    _core.step_tables("SGD", {}, [table], [[]], [(counter, lr, 0.0, 0)], [terms])
     CUDA.cudaStreamEndCapture(Array.stream, ctypes.byref(graph))
     for rate, want in ((0.5, [0.5, 1, 3]), (2, [-0.5, -1, 3])):
         lr.memory[...] = rate

@@ -276,3 +276,10 @@ def test_other_second_derivatives_raise(name, options):
     assert_near(grad, plain)
     with pytest.raises(RuntimeError, match="second derivative"):
         torch.autograd.grad(grad.to_dense().sum() + layer.weight.sum(), layer.weight)
+
+
+def test_a_gradient_adds_to_one_without_rows():
+    layer = rt.Embedding(5, 2, sparse=True)
+    for ids in ([], [3, 3]):
+        layer(torch.tensor(ids, dtype=torch.int64)).sum().backward()
+    assert layer.weight.grad.to_dense().sum(1).tolist() == [0, 0, 0, 4, 0]

@@ -1,0 +1,1 @@
+"""Tables whose rows are divided among the ranks of a process group."""
