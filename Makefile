@@ -169,6 +169,7 @@ $(FBGEMM_VENV)/done: pyproject.toml
 	@echo "Installing FBGEMM and its PyTorch in $(FBGEMM_VENV)."
 	$(BIN)/python -m venv --without-pip $(FBGEMM_VENV)
 	$(BIN)/pip --python $(FBGEMM_VENV) install -q --group fbgemm
+	$(BIN)/pip --python $(FBGEMM_VENV) install -q --no-deps --group torchrec
 	@touch $@
 
 $(DONE)/rowkit: $(SOURCES) $(DONE)/group-build

@@ -3,6 +3,7 @@
 import functools
 import io
 import os
+import re
 import signal
 from concurrent.futures.process import BrokenProcessPool
 from types import SimpleNamespace
@@ -12,6 +13,7 @@ import pytest
 import rowkit.torch as rt
 import torch
 from safetensors.torch import load_file
+from support import ROOT, run_python
 from torch import distributed, nn
 from torch.distributed.checkpoint import FileSystemWriter
 from torch.distributed.fsdp import fully_shard
@@ -244,3 +246,17 @@ def export_a_model_and_then_fail(path):
 def test_a_failed_export_raises_on_all_and_keeps_the_last_file(groups, tmp_path):
     groups[2].run(export_a_model_and_then_fail, tmp_path / "tables")
     assert os.listdir(tmp_path) == ["tables"]
+
+
+def test_the_example_runs_under_torchrun_and_resumes_on_fewer_ranks(tmp_path):
+    losses = []
+    for count, last in ((2, 30), (1, 60)):
+        printed = run_python(
+            *("-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"),
+            *(f"--nproc-per-node={count}", ROOT / "examples/sharded_training.py"),
+            *(tmp_path, "--steps=30"),
+            env={"GLOO_SOCKET_IFNAME": "lo"},
+        )
+        losses += map(float, re.findall(rf"step {last}: loss (.*)", printed))
+    assert 0.69 > losses[0] > losses[1]
+    assert load_file(tmp_path / "tables.safetensors")["product.weight"].shape == (1_000_000, 16)
