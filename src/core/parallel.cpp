@@ -165,6 +165,10 @@ int threads_for(int64_t bytes) {
   return static_cast<int>(std::min<int64_t>(get_num_threads(), bytes / kBytesPerThread));
 }
 
+OneThread::OneThread(bool active) : outer_(in_share) { in_share = outer_ || active; }
+
+OneThread::~OneThread() { in_share = outer_; }
+
 void run_shares(int shares, Callback<int> share) {
   if (shares <= 1) {
     const SubnormalsHonoured mode;

@@ -29,6 +29,18 @@ class Callback {
 /// How many threads to use for work that takes as long as moving `bytes` through the cache.
 int threads_for(int64_t bytes);
 
+/// While one that is `active` lives, the work that this thread starts stays on it.
+class OneThread {
+ public:
+  explicit OneThread(bool active);
+  ~OneThread();
+  OneThread(const OneThread&) = delete;
+  OneThread& operator=(const OneThread&) = delete;
+
+ private:
+  bool outer_;
+};
+
 /// Calls `share(i)` once for each i in [0, shares), in parallel where threads are free, and
 /// rethrows the first exception. Subnormals are honoured there, whatever mode a framework has set.
 void run_shares(int shares, Callback<int> share);

@@ -46,6 +46,13 @@ Call table_call(std::string_view op, std::string_view name, const Table& table, 
   return {op, "ids", like_ids, Takes::floats};
 }
 
+OneThread spare_the_pool(const Table& table, const Tensor& ids) {
+  constexpr int64_t kVeryLargeBytes = 32 << 20;
+  const RowSource* source = table.source();
+  return OneThread(source != nullptr &&
+                   source->width() * size_of(source->dtype()) < kVeryLargeBytes / (ids.size() + 1));
+}
+
 RowPositions locate_rows(const Call& call, const Table& table, const IdList& list,
                          int64_t padding) {
   if (table.is_dense()) {
@@ -79,6 +86,7 @@ RowPositions locate_rows(const Call& call, const Table& table, const IdList& lis
 
 Tensor lookup_in(const Call& call, const Table& table, const Tensor& ids, const Padding& padding,
                  const std::optional<Tensor>& out) {
+  const OneThread alone = spare_the_pool(table, ids);
   const Tensor& values = table.values();
   call.expect_rank("table", values, 2);
   call.expect_ids("ids", ids);

@@ -234,6 +234,7 @@ std::vector<Table> as_tables(std::span<const Tensor> tables) {
 Tensor pooled_lookup(const Table& table, const Tensor& ids, const Tensor& offsets,
                      const PoolOptions& options) {
   const Call call = table_call("pooled_lookup", "table", table, ids);
+  const OneThread alone = spare_the_pool(table, ids);
   const Pooling pooling = one_feature(call, table, ids, offsets, options);
   if (!options.out) return pooling.pooled();
   Tensor out = call.output(pooling.shape(), options.out);

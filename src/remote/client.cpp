@@ -276,5 +276,8 @@ rowkit::TableClient* rowkit_new_table_client(const std::vector<rowkit::ShardAddr
                                              const rowkit::RemoteOptions& options) {
   // Never undone: gRPC would otherwise stop and start its threads with its last and first channel.
   grpc_init();
+  // Until it has freed a block this large, glibc gives the pages of gRPC's read buffers back to the
+  // kernel after each reply, and faulting them in again takes a third of a fetch's time.
+  ::operator delete(::operator new(size_t{16} << 20));
   return new rowkit::remote::GrpcClient(addresses, options);
 }
