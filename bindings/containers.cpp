@@ -44,6 +44,15 @@ nb::handle values_of(nb::handle table) {
   return keyed != nullptr ? nb::handle(keyed->values) : table;
 }
 
+/// An empty NumPy array if there is none.
+Array first_array(std::string_view op, nb::handle ids, std::initializer_list<nb::handle> later) {
+  if (framework_of(ids) != nullptr) return to_array({op, "ids", ids});
+  for (const nb::handle object : later) {
+    if (framework_of(object) != nullptr) return to_array({op, "an array", object});
+  }
+  return {{}, &numpy_framework(), {}};
+}
+
 void construct_ragged(PyRagged* self, nb::handle values, nb::handle lod) {
   const Argument levels{"Ragged", "lod", lod};
   Lod offsets;
@@ -69,23 +78,24 @@ SparseRows PySparseRows::view(std::string_view op) const {
   return keys.with_values(framework->view({op, "values", values}));
 }
 
-TableArgument::TableArgument(std::string_view op, nb::handle table, nb::handle ids)
+TableArgument::TableArgument(std::string_view op, nb::handle table, nb::handle ids,
+                             std::initializer_list<nb::handle> later)
     : remote_(is_numpy_array(table) ? nullptr : instance_of<RemoteTable>(table)),
-      array_(remote_ != nullptr ? std::nullopt
-                                : std::optional(to_array({op, "table", values_of(table)}))),
-      ids_(to_ids({op, "ids", ids}, array_ ? array_->tensor.device() : Device{})) {
-  if (array_ && !array_->object.is(table) && nb::isinstance<PySparseRows>(table))
-    keyed_ = nb::cast<const PySparseRows&>(table).keys.with_values(array_->tensor);
+      first_(remote_ != nullptr ? first_array(op, ids, later)
+                                : to_array({op, "table", values_of(table)})),
+      ids_(to_ids({op, "ids", ids}, device())) {
+  if (!first_.object.is(table) && nb::isinstance<PySparseRows>(table))
+    keyed_ = nb::cast<const PySparseRows&>(table).keys.with_values(first_.tensor);
 }
 
 Table TableArgument::view() const {
-  if (!array_) return *remote_;
-  return keyed_ ? Table(*keyed_) : Table(array_->tensor);
+  if (remote_ != nullptr) return *remote_;
+  return keyed_ ? Table(*keyed_) : Table(first_.tensor);
 }
 
 double TableArgument::elements_in(int64_t rows) const {
-  if (!array_) return kUnbounded;
-  return product(rows, array_->tensor.rank() == 0 ? 1 : array_->tensor.shape().back());
+  if (remote_ != nullptr) return kUnbounded;
+  return product(rows, first_.tensor.rank() == 0 ? 1 : first_.tensor.shape().back());
 }
 
 void bind_containers(nb::module_& module) {

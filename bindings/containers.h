@@ -28,19 +28,21 @@ struct PyRagged {
 /// An argument that is an array, a SparseRows or a RemoteTable, and the ids into it.
 class TableArgument {
  public:
-  TableArgument(std::string_view op, nb::handle table, nb::handle ids);
+  /// `later` are the call's other arguments that may be arrays.
+  TableArgument(std::string_view op, nb::handle table, nb::handle ids,
+                std::initializer_list<nb::handle> later);
 
   Table view() const;
   const Tensor& ids() const { return ids_.tensor; }
-  /// That of the table, or for a RemoteTable of the ids.
-  const Framework& framework() const { return *(array_ ? *array_ : ids_).framework; }
-  Device device() const { return (array_ ? *array_ : ids_).tensor.device(); }
+  /// Those of the call's first array, which a RemoteTable is not.
+  const Framework& framework() const { return *first_.framework; }
+  Device device() const { return first_.tensor.device(); }
   /// How many elements this many rows have, for `run_released`. A RemoteTable is always waited for.
   double elements_in(int64_t rows) const;
 
  private:
   const RemoteTable* remote_;
-  std::optional<Array> array_;
+  Array first_;
   Array ids_;
   std::optional<SparseRows> keyed_;
 };

@@ -7,7 +7,7 @@ namespace rowkit::python {
 namespace {
 
 nb::object py_lookup(nb::handle table, nb::handle ids, nb::handle padding_idx, nb::handle out) {
-  const TableArgument given("lookup", table, ids);
+  const TableArgument given("lookup", table, ids, {out});
   const Output output("lookup", out);
   LookupOptions options;
   options.padding_idx = to_optional_integer({"lookup", "padding_idx", padding_idx});

@@ -14,8 +14,8 @@ namespace {
 /// The arguments that the operators on one table share.
 struct OneTable {
   OneTable(std::string_view op, nb::handle given_table, nb::handle given_ids,
-           nb::handle given_offsets, nb::handle padding_idx)
-      : table(op, given_table, given_ids),
+           nb::handle given_offsets, nb::handle padding_idx, nb::handle other_array)
+      : table(op, given_table, given_ids, {given_offsets, other_array}),
         offsets(to_ids({op, "offsets", given_offsets}, table.device())) {
     options.padding_idx = to_optional_integer({op, "padding_idx", padding_idx});
   }
@@ -37,7 +37,7 @@ struct OneTable {
 nb::object py_pooled_lookup(nb::handle table, nb::handle ids, nb::handle offsets, nb::handle mode,
                             nb::handle weights, nb::handle padding_idx, nb::handle out) {
   constexpr std::string_view kOp = "pooled_lookup";
-  OneTable given(kOp, table, ids, offsets, padding_idx);
+  OneTable given(kOp, table, ids, offsets, padding_idx, weights.is_none() ? out : weights);
   given.read_pooling(kOp, mode, weights);
   const Output output(kOp, out);
   output.lend(given.options.out);
@@ -53,7 +53,7 @@ nb::object py_pooled_lookup_grad(nb::handle grad, nb::handle table, nb::handle i
                                  nb::handle padding_idx, nb::handle sparse) {
   constexpr std::string_view kOp = "pooled_lookup_grad";
   const Array gradient = to_array({kOp, "grad", grad});
-  OneTable given(kOp, table, ids, offsets, padding_idx);
+  OneTable given(kOp, table, ids, offsets, padding_idx, grad);
   given.read_pooling(kOp, mode, weights);
   const auto run = [&](double elements, const auto& apply) {
     return run_released(elements, [&] {
@@ -72,7 +72,7 @@ nb::object py_pooled_weights_grad(nb::handle grad, nb::handle table, nb::handle 
                                   nb::handle offsets, nb::handle padding_idx) {
   constexpr std::string_view kOp = "pooled_weights_grad";
   const Array gradient = to_array({kOp, "grad", grad});
-  const OneTable given(kOp, table, ids, offsets, padding_idx);
+  const OneTable given(kOp, table, ids, offsets, padding_idx, grad);
   return gradient.framework->wrap(run_released(given.elements(), [&] {
     return pooled_weights_grad(gradient.tensor, given.table.view(), given.table.ids(),
                                given.offsets.tensor, {given.options.padding_idx});

@@ -30,7 +30,7 @@ add_library(rowkit_remote MODULE client.cpp)
 target_link_options(rowkit_remote PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 
-add_executable(rowkit-serve main.cpp mapped_file.cpp server.cpp)
+add_executable(rowkit-serve main.cpp mapped_file.cpp server.cpp service.cpp)
 
 foreach(target IN ITEMS rowkit_remote rowkit-serve)
   target_link_libraries(${target} PRIVATE rowkit_remote_formats PkgConfig::GRPC)

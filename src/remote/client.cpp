@@ -16,20 +16,13 @@
 namespace rowkit::remote {
 namespace {
 
-using Seconds = std::chrono::duration<double>;
-
 /// A fetch is cut into requests for about this much, so that a server gathers some rows while
 /// others travel, and each reply is copied while it is in cache.
-constexpr int64_t kReplyBytes = 512 << 10;
+constexpr int64_t kReplyBytes = 768 << 10;
 /// How many requests of one call may be under way to one server.
-constexpr int64_t kWindow = 4;
+constexpr int64_t kWindow = 3;
 constexpr Seconds kFirstPause{0.002};
 constexpr Seconds kLongestPause{0.25};
-
-gpr_timespec from_now(Seconds time) {
-  const auto micros = std::chrono::ceil<std::chrono::microseconds>(time).count();
-  return gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC), gpr_time_from_micros(micros, GPR_TIMESPAN));
-}
 
 /// The connection to one server.
 class Link {

@@ -18,6 +18,7 @@ enum ShardField : uint8_t { kHeight = 1, kWidth, kDType, kBegin, kEnd };
 enum RequestField : uint8_t { kTable = 1, kIds, kExpected };
 enum OfferField : uint8_t { kShard = 1, kMaxIds };
 constexpr uint32_t kRows = 1;
+constexpr uint32_t kStatus = 1;
 
 constexpr uint32_t number(uint32_t field) {
   return protozero::tag_and_type(field, protozero::pbf_wire_type::varint);
@@ -100,6 +101,12 @@ std::string encode_offer(const ShardOffer& offer) {
   return bytes;
 }
 
+std::string encode_health(Health health) {
+  std::string bytes;
+  pbf_writer(bytes).add_enum(kStatus, static_cast<int32_t>(health));
+  return bytes;
+}
+
 std::string encode_rows_prefix(int64_t bytes) {
   std::string prefix;
   protozero::add_varint_to_buffer(&prefix, delimited(kRows));
@@ -111,7 +118,7 @@ std::optional<Request> decode_request(std::string_view bytes) {
   return decode<Request>(bytes, [](Request& request, pbf_reader& reader) {
     switch (reader.tag_and_type()) {
       case delimited(kTable):
-        request.table = reader.get_string();
+        request.name = reader.get_string();
         break;
       case delimited(kIds): {
         const protozero::data_view packed = reader.get_view();

@@ -1,6 +1,6 @@
-// The messages of table_v1.proto. They are written with protozero, which is only headers, so that
-// no second protobuf runtime enters a process beside a framework's, and no row is copied to a
-// string.
+// The messages of table_v1.proto and of the health service. They are written with protozero, which
+// is only headers, so that no second protobuf runtime enters a process beside a framework's, and no
+// row is copied to a string.
 #pragma once
 
 #include <cstdint>
@@ -17,10 +17,16 @@ namespace rowkit::remote {
 inline constexpr const char* kServiceName = "rowkit.v1.TableService";
 inline constexpr const char* kDescribeMethod = "/rowkit.v1.TableService/Describe";
 inline constexpr const char* kLookupMethod = "/rowkit.v1.TableService/Lookup";
+inline constexpr const char* kCheckMethod = "/grpc.health.v1.Health/Check";
+inline constexpr const char* kWatchMethod = "/grpc.health.v1.Health/Watch";
 
-/// A LookupRequest, or a DescribeRequest, which is its first field alone.
+/// The status in a HealthCheckResponse.
+enum class Health : uint8_t { serving = 1, not_serving, service_unknown };
+
+/// A LookupRequest. A DescribeRequest and a HealthCheckRequest are its first field alone.
 struct Request {
-  std::string table;
+  /// Of a table or a service.
+  std::string name;
   std::vector<int64_t> ids;
   std::optional<Shard> expected;
 };
@@ -28,6 +34,7 @@ struct Request {
 std::string encode_request(const std::string& table, std::span<const int64_t> ids = {},
                            const std::optional<Shard>& expected = {});
 std::string encode_offer(const ShardOffer& offer);
+std::string encode_health(Health health);
 /// A LookupResponse is this, and then the bytes of its rows.
 std::string encode_rows_prefix(int64_t bytes);
 

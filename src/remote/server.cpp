@@ -1,23 +1,22 @@
 #include "remote/server.h"
 
 #include <grpc/grpc.h>
+#include <grpcpp/alarm.h>
 #include <grpcpp/generic/async_generic_service.h>
-#include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
 #include <netdb.h>
 
-#include <algorithm>
+#include <array>
 #include <atomic>
 #include <csignal>
 #include <future>
 #include <iostream>
 #include <thread>
 
-#include "remote/messages.h"
+#include "remote/service.h"
 #include "remote/wire.h"
-#include "rowkit/lookup.h"
 #include "rowkit/runtime.h"
 
 namespace rowkit::remote {
@@ -25,48 +24,12 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// gRPC's default limit on a message, which stock clients have for the responses.
-constexpr int kMessageBytes = 4 << 20;
-/// Room in a message for all but its ids or rows.
-constexpr int64_t kEnvelopeBytes = 1024;
-constexpr int64_t kLongestIdBytes = 10;
-/// Half of what one gRPC message can hold at most.
-constexpr int64_t kMaxRowBytes = 1 << 30;
 /// On one connection. It bounds the memory that a client that does not read can tie up.
 constexpr int kMaxOpenRequests = 128;
 /// How long the requests that have begun may take, once the server has been told to stop.
 constexpr auto kStopLimit = 20s;
-
-int64_t max_ids_for(const Shard& shard) {
-  if (shard.row_bytes() > kMaxRowBytes)
-    fail<ValueError>("a row has ", shard.row_bytes(), " bytes, expected at most ", kMaxRowBytes);
-  const int64_t each = std::max(shard.row_bytes(), kLongestIdBytes);
-  return std::max<int64_t>(1, (kMessageBytes - kEnvelopeBytes) / each);
-}
-
-/// The tensor's memory, which gRPC lets go of once it has been sent.
-grpc::Slice lend(const Tensor& rows) {
-  return {rows.data(), static_cast<size_t>(rows.bytes()),
-          [](void* held) { delete static_cast<Tensor*>(held); }, new Tensor(rows)};
-}
-
-grpc::Status answer_lookup(const ServedShard& served, int64_t max_ids, const Request& request,
-                           grpc::ByteBuffer& reply) {
-  if (request.expected && *request.expected != served.shard) {
-    return {grpc::FAILED_PRECONDITION,
-            message("the server now has ", served.shard, ", expected ", *request.expected)};
-  }
-  const int64_t count = std::ssize(request.ids);
-  if (count > max_ids) {
-    return {grpc::RESOURCE_EXHAUSTED,
-            message("the request has ", count, " ids, expected at most ", max_ids)};
-  }
-  const Tensor rows =
-      lookup(served.rows, Tensor::borrow(request.ids.data(), DType::int64, {count}));
-  const std::array parts{grpc::Slice(encode_rows_prefix(rows.bytes())), lend(rows)};
-  reply = {parts.data(), rows.bytes() > 0 ? parts.size() : 1};
-  return grpc::Status::OK;
-}
+/// How often the health is looked at, for a client that watches it.
+constexpr auto kWatchInterval = 100ms;
 
 /// The numeric address of a host, by IPv4 if it has both kinds, and whether that is loopback.
 std::pair<std::string, bool> resolve(const std::string& host) {
@@ -96,8 +59,7 @@ std::shared_ptr<grpc::ServerCredentials> credentials_for(const std::optional<Tls
 class Server {
  public:
   Server(const ServedShard& served, const Endpoint& address, const std::optional<TlsFiles>& tls)
-      : served_(served), offer_{served.shard, max_ids_for(served.shard)} {
-    grpc::EnableDefaultHealthCheckService(true);
+      : service_(served) {
     grpc::ServerBuilder builder;
     for (const auto& [name, value] : kBulkSettings) builder.AddChannelArgument(name, value);
     // Else a second server on the port would start, and silently take some of the connections.
@@ -105,14 +67,13 @@ class Server {
     builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, kMaxOpenRequests);
     builder.SetMaxReceiveMessageSize(kMessageBytes);
     builder.AddListeningPort(address.text(), credentials_for(tls), &port_);
-    builder.RegisterAsyncGenericService(&service_);
+    builder.RegisterAsyncGenericService(&calls_);
     queue_ = builder.AddCompletionQueue();
     server_ = builder.BuildAndStart();
     if (!server_) {
       fail<ValueError>("cannot listen on ", address.text(), tls ? " with these TLS files" : "",
                        "; gRPC's reason is above");
     }
-    server_->GetHealthCheckService()->SetServingStatus(kServiceName, true);
 
     // Requests run side by side, each on one thread.
     const int threads = get_num_threads();
@@ -124,13 +85,13 @@ class Server {
   uint16_t port() const { return port_; }
 
   void stop() {
-    server_->GetHealthCheckService()->Shutdown();
+    service_.announce_stop();
     // gRPC refuses the requests that it has not yet read, so those that are on their way go first.
     await_lull(500ms);
     accepting_ = false;
     const auto closing = std::async(std::launch::async, [&] { server_->Shutdown(); });
     await_lull(kStopLimit);
-    // It would also wait for idle clients to hang up, and for those that watch its health.
+    // It would also wait for idle clients to hang up.
     while (closing.wait_for(100ms) != std::future_status::ready)
       grpc_server_cancel_all_calls(server_->c_server());
     while (live_calls_ > 0) std::this_thread::sleep_for(1ms);
@@ -139,77 +100,90 @@ class Server {
   }
 
  private:
+  struct Call;
+
+  /// What the queue hands back.
+  struct Event {
+    Call& call;
+  };
+
   struct Call {
-    enum class Awaits : uint8_t { client, request, delivery } awaits = Awaits::client;
+    enum class Awaits : uint8_t { client, request, next_look, delivery } awaits = Awaits::client;
+    /// What it awaits has come.
+    Event progress{*this};
+    /// It is over for the client, who may have hung up.
+    Event end{*this};
+    /// Of those two, how many may yet come.
+    std::atomic<int> open_events = 2;
     grpc::GenericServerContext context;
     grpc::GenericServerAsyncReaderWriter stream{&context};
     grpc::ByteBuffer request;
+    /// Only for a Watch.
+    std::optional<Health> reported;
+    std::unique_ptr<grpc::Alarm> alarm;
   };
 
   void await_call() {
     ++live_calls_;
     auto* call = new Call;
-    service_.RequestCall(&call->context, &call->stream, queue_.get(), queue_.get(), call);
+    call->context.AsyncNotifyWhenDone(&call->end);
+    calls_.RequestCall(&call->context, &call->stream, queue_.get(), queue_.get(), &call->progress);
   }
 
   void work() {
     void* tag = nullptr;
     for (bool ok = false; queue_->Next(&tag, &ok);) {
-      auto* call = static_cast<Call*>(tag);
-      if (advance(*call, ok)) continue;
-      delete call;
+      Call& call = static_cast<Event*>(tag)->call;
+      if (tag == &call.progress && advance(call, ok)) continue;
+      if (--call.open_events > 0) continue;
+      if (call.awaits != Call::Awaits::client) ++finished_;
+      delete &call;
       --live_calls_;
     }
   }
 
-  /// False when the call is over.
+  /// False when the call awaits nothing more.
   bool advance(Call& call, bool ok) {
+    if (call.awaits == Call::Awaits::delivery) return false;
     if (call.awaits == Call::Awaits::client) {
-      if (!ok) return false;
+      if (!ok) {
+        // A call that never began gets no end.
+        --call.open_events;
+        return false;
+      }
       ++begun_;
       call.awaits = Call::Awaits::request;
       if (accepting_) await_call();
-      call.stream.Read(&call.request, &call);
-    } else if (call.awaits == Call::Awaits::request) {
+      call.stream.Read(&call.request, &call.progress);
+    } else if (call.context.method() == kWatchMethod) {
+      if (!ok || call.open_events == 1) return false;
+      watch(call);
+    } else {
       call.awaits = Call::Awaits::delivery;
       grpc::ByteBuffer reply;
-      if (const grpc::Status status = answer(call, reply); status.ok()) {
-        call.stream.WriteAndFinish(reply, {}, status, &call);
+      const grpc::Status status = service_.answer(call.context.method(), call.request, reply);
+      if (status.ok()) {
+        call.stream.WriteAndFinish(reply, {}, status, &call.progress);
       } else {
-        call.stream.Finish(status, &call);
+        call.stream.Finish(status, &call.progress);
       }
-    } else {
-      ++finished_;
-      return false;
     }
     return true;
   }
 
-  grpc::Status answer(const Call& call, grpc::ByteBuffer& reply) try {
-    const std::string& method = call.context.method();
-    if (method != kLookupMethod && method != kDescribeMethod)
-      return {grpc::UNIMPLEMENTED, message("this server has only ", kServiceName)};
-    const std::optional<Request> request = decode_request(to_bytes(call.request));
-    if (!request) return {grpc::INVALID_ARGUMENT, "the request is malformed"};
-    if (request->table != served_.table) {
-      constexpr size_t kLongestQuote = 200;
-      return {grpc::NOT_FOUND,
-              message("there is no table '", request->table.substr(0, kLongestQuote),
-                      "'; this server has '", served_.table, "'")};
-    }
-    grpc::Status status;
-    if (method == kLookupMethod) {
-      status = answer_lookup(served_, offer_.max_ids, *request, reply);
+  void watch(Call& call) {
+    call.awaits = Call::Awaits::next_look;
+    const bool stopping = service_.is_stopping();
+    if (const Health now = service_.health(call.request); now != call.reported) {
+      call.reported = now;
+      call.stream.Write(to_buffer(encode_health(now)), &call.progress);
+    } else if (stopping) {
+      call.awaits = Call::Awaits::delivery;
+      call.stream.Finish({grpc::UNAVAILABLE, "the server is stopping"}, &call.progress);
     } else {
-      reply = to_buffer(encode_offer(offer_));
+      call.alarm = std::make_unique<grpc::Alarm>();
+      call.alarm->Set(queue_.get(), from_now(kWatchInterval), &call.progress);
     }
-    if (served_.file.is_intact()) return status;
-    server_->GetHealthCheckService()->Shutdown();
-    return {grpc::DATA_LOSS, "the file has changed or become unreadable; restart the server"};
-  } catch (const IndexError& error) {
-    return {grpc::OUT_OF_RANGE, error.what()};
-  } catch (const std::exception& error) {
-    return {grpc::RESOURCE_EXHAUSTED, error.what()};
   }
 
   /// Waits for a moment during which no request was open, for at most `limit`.
@@ -222,10 +196,9 @@ class Server {
     }
   }
 
-  const ServedShard& served_;
-  ShardOffer offer_;
+  Service service_;
   int port_ = 0;
-  grpc::AsyncGenericService service_;
+  grpc::AsyncGenericService calls_;
   std::unique_ptr<grpc::ServerCompletionQueue> queue_;
   std::unique_ptr<grpc::Server> server_;
   std::atomic<bool> accepting_ = true;

@@ -1,11 +1,14 @@
 // What the client and the server both do with gRPC.
 #pragma once
 
+#include <grpc/support/time.h>
 #include <grpcpp/support/byte_buffer.h>
 
 #include <array>
 #include <cerrno>
+#include <chrono>
 #include <cstring>
+#include <filesystem>
 #include <fstream>
 #include <sstream>
 #include <string>
@@ -21,6 +24,13 @@ inline constexpr std::array<std::pair<const char*, int>, 2> kBulkSettings{{
     {GRPC_ARG_HTTP2_MAX_FRAME_SIZE, 4 << 20},
     {GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 4 << 20},
 }};
+
+using Seconds = std::chrono::duration<double>;
+
+inline gpr_timespec from_now(Seconds time) {
+  const auto micros = std::chrono::ceil<std::chrono::microseconds>(time).count();
+  return gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC), gpr_time_from_micros(micros, GPR_TIMESPAN));
+}
 
 inline grpc::ByteBuffer to_buffer(const std::string& bytes) {
   const grpc::Slice slice(bytes);

@@ -108,7 +108,7 @@ constexpr Shard kShard{int64_t{1} << 40, 64, DType::bfloat16, 48, int64_t{1} << 
 TEST(Messages, ComeBackAsTheyWereSent) {
   const std::vector<int64_t> ids{0, 127, 128, -1, INT64_MAX};
   const Request request = decode_request(encode_request("w", ids, kShard)).value_or(Request{});
-  EXPECT_EQ(request.table, "w");
+  EXPECT_EQ(request.name, "w");
   EXPECT_EQ(request.ids, ids);
   EXPECT_EQ(request.expected, kShard);
   EXPECT_EQ(decode_offer(encode_offer({kShard, 7})).value_or(ShardOffer{}).shard, kShard);

@@ -147,6 +147,13 @@ def test_tls_authenticates_both_sides(serve, file, table, tmp_path, epmap_option
         assert failure.value.code() == grpc.StatusCode.UNAVAILABLE
 
 
+def test_with_tls_it_may_listen_anywhere(serve, file, tmp_path):
+    authority = trustme.CA()
+    files = tls_files(tmp_path / "both", authority, authority)
+    endpoint = serve(file, "--listen=0.0.0.0:0", *as_flags(files)).endpoint
+    assert rk.RemoteTable(endpoint.replace("0.0.0.0", "127.0.0.1"), "w", **files).height == 100
+
+
 def test_bad_tls_files(server, file, tmp_path):
     authority = trustme.CA()
     files, others = (tls_files(tmp_path / name, authority, authority) for name in "ab")

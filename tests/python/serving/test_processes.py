@@ -69,7 +69,8 @@ def test_beside_torch_paddle_and_grpcio(prelude, server, order, tmp_path):
     assert sides == {(True, True), (False, False)}
 
 
-def test_a_forked_child_connects_or_says_why_not(prelude):
+@pytest.mark.parametrize("fork_support", "01")
+def test_a_forked_child_connects_or_says_why_not(prelude, fork_support):
     script = """
         import os, sys, rowkit as rk
 
@@ -88,7 +89,8 @@ def test_a_forked_child_connects_or_says_why_not(prelude):
         in_child(connect)
         print(works(remote))
     """
-    assert run_code(prelude, script) == ["True", "0", "refused", "0", "refused", "0", "True"]
+    said = run_code(prelude, script, env={"GRPC_ENABLE_FORK_SUPPORT": fork_support})
+    assert said == ["True", "0", "refused", "0", "refused", "0", "True"]
 
 
 @pytest.mark.parametrize("method", ["spawn", "forkserver"])

@@ -73,13 +73,34 @@ def test_unpacked_ids_and_fields_of_later_versions(stock, server, table):
 @pytest.mark.parametrize("service", ["", "rowkit.v1.TableService"])
 def test_health(server, file, service):
     with connect(server) as channel:
-        check = health_pb2_grpc.HealthStub(channel).Check
+        stub = health_pb2_grpc.HealthStub(channel)
         request = health_pb2.HealthCheckRequest(service=service)
-        assert check(request).status == Health.SERVING
+        watch = stub.Watch(request, timeout=PATIENCE)
+        assert stub.Check(request).status == next(watch).status == Health.SERVING
         file.write_bytes(b"")
-        with pytest.raises(rk.RemoteError):
-            rk.RemoteTable([server.endpoint], "w")
-        assert check(request).status == Health.NOT_SERVING
+        assert stub.Check(request).status == next(watch).status == Health.NOT_SERVING
+
+
+def test_health_of_an_unknown_service(server):
+    with connect(server) as channel:
+        stub = health_pb2_grpc.HealthStub(channel)
+        request = health_pb2.HealthCheckRequest(service="other")
+        assert next(stub.Watch(request)).status == Health.SERVICE_UNKNOWN
+        with pytest.raises(grpc.RpcError) as refused:
+            stub.Check(request)
+        assert refused.value.code() == Code.NOT_FOUND
+
+
+def test_calls_that_are_abandoned_do_not_hold_up_the_stop(stock, server):
+    large = stock.LookupRequest(table="w", ids=[0] * 100_000)
+    with connect(server) as channel:
+        for _ in range(20):
+            stock.TableServiceStub(channel).Lookup.future(large).cancel()
+            watch = health_pb2_grpc.HealthStub(channel).Watch(health_pb2.HealthCheckRequest())
+            next(watch)
+            watch.cancel()
+        server.process.terminate()
+        assert server.process.wait(10) == 0
 
 
 def await_closed_port(endpoint):

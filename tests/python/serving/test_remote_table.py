@@ -75,10 +75,12 @@ def test_more_than_a_message_holds(serve_shards, tmp_path, rng, shape):
     assert bits(rk.lookup(rk.RemoteTable(endpoints(servers), "w"), ids)) == bits(table[ids])
 
 
-def test_the_result_has_the_type_of_the_ids(server, table):
+def test_the_result_has_the_type_of_the_first_array(server, table):
     remote, ids = rk.RemoteTable([server.endpoint], "w"), torch.tensor([4, 2])
     assert torch.equal(rk.lookup(remote, ids), torch.from_numpy(table)[ids])
-    assert torch.equal(rk.pooled_lookup(remote, ids, [0, 1, 2]), torch.from_numpy(table)[ids])
+    for arguments, weights in [((ids, [0, 1, 2]), None), (([4, 2], [0, 1, 2]), torch.ones(2))]:
+        pooled = rk.pooled_lookup(remote, *arguments, weights=weights)
+        assert torch.equal(pooled, torch.from_numpy(table)[ids])
 
 
 def test_a_bad_id_changes_nothing(server):
