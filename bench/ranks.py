@@ -1,6 +1,7 @@
 """Runs a measurement on two new processes that form a Gloo group on loopback."""
 
 import datetime
+import multiprocessing
 import os
 import pickle
 import statistics
@@ -22,6 +23,10 @@ RANKS = 2
 # In each turn, after one that is not timed.
 TURN_STEPS = 3
 
+# Imported once for all ranks, where installed. `bench` must come before PyTorch; see bench.cpuinfo.
+CONTEXT = multiprocessing.get_context("forkserver")
+CONTEXT.set_forkserver_preload(["bench.layers", "torch._dynamo", "torchrec.distributed"])
+
 
 def run(measure: Callable[..., Any], *arguments: Any) -> list[Any]:
     """Each rank's result. The ranks share this process's threads between them."""
@@ -33,16 +38,20 @@ def run(measure: Callable[..., Any], *arguments: Any) -> list[Any]:
     }
     with tempfile.TemporaryDirectory() as name, mock.patch.dict(os.environ, environment):
         folder = Path(name)
-        torch.multiprocessing.spawn(run_rank, (folder, rk.simd_target(), measure, arguments), RANKS)
+        shared = (folder, rk.simd_target(), measure, arguments)
+        processes = [CONTEXT.Process(target=run_rank, args=(i, *shared)) for i in range(RANKS)]
+        for process in processes:
+            process.start()
+        for process in processes:
+            process.join()
+        if any(statuses := [process.exitcode for process in processes]):
+            raise RuntimeError(f"the ranks ended with the statuses {statuses}")
         return [pickle.loads((folder / str(rank)).read_bytes()) for rank in range(RANKS)]
 
 
 def run_rank(
     rank: int, folder: Path, simd: str, measure: Callable[..., Any], arguments: tuple[Any, ...]
 ) -> None:
-    # Imported once a group exists, it keeps Gloo's threads alive until they abort the exit.
-    import torch._dynamo  # noqa: F401
-
     rk.set_simd_target(simd)
     os.environ["LOCAL_WORLD_SIZE"] = str(RANKS)
     timeout = datetime.timedelta(minutes=5)

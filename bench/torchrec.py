@@ -4,6 +4,8 @@ Each has FBGEMM's fused kernels, int32 ids, and the update in its backward pass.
 imported late, since only the environment of `bench.elsewhere` has it.
 """
 
+import logging
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -31,14 +33,17 @@ def keyed(work: Workload, batch: Batch) -> Any:
     return KeyedJaggedTensor(names(work), ids, lengths=offsets.diff(), offsets=offsets).sync()
 
 
-def sharded_layers(work: Workload, sharding: str, fill: Fill) -> Callable[[Any], Tensor]:
-    """They take what `keyed` gives, and train with row-wise Adagrad."""
+def sharded_layers(work: Workload, sharding: str, fill: Fill) -> Callable[[Any], Any]:
+    """They take what `keyed` gives, return a KeyedTensor, and train with row-wise Adagrad."""
     import torchrec
     from torch.distributed.optim import _apply_optimizer_in_backward
     from torchrec.distributed import DistributedModelParallel, sharding_plan
     from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
     from torchrec.distributed.types import ShardingPlan
 
+    # Notices of deprecated functions that it calls.
+    warnings.filterwarnings("ignore", category=FutureWarning)
+    logging.getLogger("torch.fx._symbolic_trace").setLevel(logging.ERROR)
     ranks = distributed.get_world_size()
     configs = [
         torchrec.EmbeddingBagConfig(height, work.width, name, feature_names=[name])
@@ -70,4 +75,9 @@ def sharded_layers(work: Workload, sharding: str, fill: Fill) -> Callable[[Any],
     for index, name in enumerate(names(work)):
         for part in state[f"embedding_bags.{name}.weight"].local_shards():
             fill(part.tensor.detach(), index, *part.metadata.shard_offsets)
-    return lambda batch: model(batch).wait().values()
+    return lambda batch: model(batch).wait()
+
+
+def in_order(work: Workload, result: Any) -> Tensor:
+    """The layers leave the tables' columns in the order of their ranks."""
+    return torch.cat([result[name] for name in names(work)], dim=1)

@@ -38,8 +38,11 @@ def fill(part: Tensor, table: int, first_row: int, first_column: int = 0) -> Non
     torch.add(rows[:, None], columns, out=part)
 
 
-def new_steps(work: Workload) -> dict[str, Callable[[tuple[Batch, Any]], Tensor]]:
-    grad = work.new_gradient()
+def new_steps(work: Workload) -> dict[str, Callable[[tuple[Batch, Any]], Any]]:
+    # The same in each rank's columns of each table. The tables' order then does not matter, and
+    # column-wise sharding, which keeps a sum for each part of a row, takes the same step.
+    part = work.new_gradient()[:, : work.width // ranks.RANKS]
+    grad = part.repeat(1, ranks.RANKS * len(work.heights))
     steps = {}
     for mode in MODES:
         tables, step = sharded_trainer(work, grad, mode)
@@ -47,9 +50,9 @@ def new_steps(work: Workload) -> dict[str, Callable[[tuple[Batch, Any]], Tensor]
             fill(bag.weight.detach(), index, bag.rows.start)
         steps[mode] = lambda batch, step=step: step(batch[0])[0]
 
-    def peer_step(layers: Callable[[Any], Tensor], batch: tuple[Batch, Any]) -> Tensor:
+    def peer_step(layers: Callable[[Any], Any], batch: tuple[Batch, Any]) -> Any:
         result = layers(batch[1])
-        result.backward(grad)
+        result.values().backward(grad)
         return result
 
     for sharding in torchrec.SHARDINGS:
@@ -66,8 +69,10 @@ def time_on_rank(work: Workload, budget: float) -> tuple[dict[str, float], list[
         return batch, torchrec.keyed(work, batch)
 
     steps, batch = new_steps(work), draw()
-    results = {name: [step(batch).detach() for _ in range(2)][1] for name, step in steps.items()}
-    wrong = [name for name, result in results.items() if not agree(result, results[DEFAULT])]
+    results = {name: [step(batch) for _ in range(2)][1] for name, step in steps.items()}
+    results |= {name: torchrec.in_order(work, results[name]) for name in torchrec.SHARDINGS}
+    expected = results[DEFAULT].detach()
+    wrong = [name for name, result in results.items() if not agree(result.detach(), expected)]
     return ranks.median_seconds(steps, draw, budget * len(steps)), wrong
 
 
