@@ -45,6 +45,7 @@ add_library(rowkit SHARED
   ops/named_ops.cpp
   ops/node.cpp
   ops/optim.cpp
+  ops/partial_bags.cpp
   ops/pooled.cpp
   ops/ragged.cpp
   ops/registry.cpp

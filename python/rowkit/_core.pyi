@@ -314,12 +314,11 @@ def step_tables(
     dtype. Their version counters are raised.
     """
 
-def route_ids(table: _Array, edges: Sequence[int], ids: _Array) -> tuple[_Array, _Array, list[int]]:
-    """The ids to send, each id's position among them, and their count for each (rank, table).
+# `src/ops/exchange.h` describes the rest.
+_Counts: TypeAlias = tuple[list[int], list[int]]
+_Request: TypeAlias = tuple[_Array, _Counts, _Array, _Array | None, _Array | None]
 
-    `src/ops/exchange.h` describes this function and those below.
-    """
-
+def route_ids(table: _Array, edges: Sequence[int], ids: _Array) -> _Request: ...
 def route_features(
     tables: Sequence[_Array],
     edges: Sequence[Sequence[int]],
@@ -328,17 +327,16 @@ def route_features(
     bags: _Ids | None,
     bag_format: _BagFormat,
     weights: _Array | None,
-) -> tuple[_Array, _Array, list[int]]: ...
-def make_room(tables: Sequence[_Array], counts: Sequence[int]) -> _Array: ...
-def join_rows(tables: Sequence[_Array], counts: Sequence[int], room: _Array) -> _Array: ...
-def pack_grads(
-    tables: Sequence[_Array], counts: Sequence[int], grads: Sequence[TableGrad]
-) -> _Array: ...
-def gather_rows(tables: Sequence[_Array], counts: Sequence[int], ids: _Array) -> _Array: ...
+    only_rows: bool,
+) -> _Request: ...
+def make_room(tables: Sequence[_Array], counts: _Counts) -> _Array: ...
+def join_rows(tables: Sequence[_Array], counts: _Counts, room: _Array) -> _Array: ...
+def pack_grads(tables: Sequence[_Array], counts: _Counts, grads: Sequence[TableGrad]) -> _Array: ...
+def answer(tables: Sequence[_Array], counts: _Counts, words: _Array) -> _Array: ...
 def unpack_grads(
     tables: Sequence[_Array],
-    counts: Sequence[int],
-    ids: _Array,
+    counts: _Counts,
+    words: _Array,
     values: _Array,
     padding: Sequence[int | None],
 ) -> list[TableGrad]: ...

@@ -21,9 +21,9 @@ def here():
     return distributed.get_rank(), distributed.get_world_size()
 
 
-def draw_bags(heights, batch):
+def draw_bags(heights, batch, limit=4):
     """Ids and lengths for each of these features."""
-    lengths = torch.randint(4, (len(heights), batch))
+    lengths = torch.randint(limit, (len(heights), batch))
     ids = [torch.randint(n, (int(each.sum()),)) for n, each in zip(heights, lengths, strict=True)]
     return torch.cat(ids), lengths.flatten()
 

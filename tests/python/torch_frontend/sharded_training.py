@@ -228,21 +228,86 @@ def bad_input_on_one_rank_raises_on_all(device):
     assert many(good).shape == (1, 3)
 
 
+def traffic_of(layer, *args, **kwargs):
+    """Runs forward and backward. The result, and each all-to-all's (received, sent) sizes."""
+    send = distributed.all_to_all_single
+    with mock.patch.object(distributed, "all_to_all_single", wraps=send) as spy:
+        out = layer(*args, **kwargs)
+        out.sin().sum().backward()
+    return out, [(call.args[0].numel(), call.args[1].numel()) for call in spy.call_args_list]
+
+
 @scenario
-def a_step_sends_each_distinct_row_once_in_four_collectives(device):
-    _, ranks = here()
-    tables = rt.ShardedEmbeddingBagCollection(TABLES, device=device, fused=True)
-    optimizer = rt.optim.SGD(tables.parameters())
+def each_distinct_row_travels_once_in_three_collectives(device):
+    tables = rt.ShardedEmbeddingBagCollection(TABLES, device=device)
     ids = torch.tensor([[1, 1, 9], [1, 10, 9], [0, 0, 0], [299, 5, 5]], device=device)
-    with mock.patch.object(
-        distributed, "all_to_all_single", wraps=distributed.all_to_all_single
-    ) as spy:
-        tables(ids).sum().backward()
-        optimizer.step()
-    counts, asked, rows, grads = (call.args[:2] for call in spy.call_args_list)
     values = 2 * 4 + 1 + 2 * 17
-    assert counts[1].numel() == ranks * (2 + len(TABLES))
-    assert (asked[1].numel(), rows[0].numel(), grads[1].numel()) == (5, values, values)
+    _, (_, asked, rows, grads) = traffic_of(tables, ids)
+    assert (asked[1], rows[0], grads[1]) == (5, values, values)
+    # Now there is room for the ids beside their counts.
+    assert traffic_of(tables, ids)[1][1:] == [rows, grads]
+
+
+@scenario
+def batches_may_grow_and_shrink_on_any_rank(device):
+    rank, ranks = here()
+    table = torch.randn(5000, 2)
+    layer = rt.ShardedEmbedding.from_pretrained(table, device=device)
+    for _ in range(30):
+        sizes = torch.tensor([0, 1, 90, 100, 100, 100, 3000])[torch.randint(7, (ranks,))]
+        ids = [torch.randint(5000, (size,)) for size in sizes][rank]
+        assert torch.equal(layer(ids.to(device)).cpu(), table[ids])
+
+
+@scenario
+def owners_sum_long_bags(device):
+    rank, ranks = here()
+
+    def config(height, width, pooling, **options):
+        return rt.EmbeddingBagConfig(height, width, pooling=pooling, **options)
+
+    shared = config(3000, 64, "sum", feature_names=["a", "b"], padding_idx=2999)
+    short = config(7, 3, "sum", padding_idx=0)
+    cases = [
+        ([short, shared], torch.float32, True),
+        (
+            [config(3000, 64, "mean", padding_idx=0), short, config(2000, 80, "sqrt")],
+            torch.float64,
+            True,
+        ),
+        ([config(3000, 64, "mean"), shared, config(3000, 64, "max")], torch.float64, True),
+        ([config(3000, 64, "max")], torch.float32, False),
+        ([shared], torch.bfloat16, False),
+    ]
+    for configs, dtype, are_summed in cases:
+        plain = rt.EmbeddingBagCollection(configs, dtype=dtype)
+        sharded = rt.ShardedEmbeddingBagCollection(configs, device=device, dtype=dtype)
+        sharded.load_state_dict(plain.state_dict())
+        heights = [c.num_embeddings for c in configs for _ in c.feature_names or [""]]
+        # Rank 1 has short bags, and so asks for rows.
+        batches = [draw_bags(heights, 40, 4 if each == 1 else 80) for each in range(ranks)]
+        for ids, _ in batches:
+            ids[::9] = 0
+        ids, lengths = batches[rank]
+        narrow = torch.int32 if dtype == torch.float32 else torch.int64
+        out, traffic = traffic_of(sharded, ids.to(device, narrow), lengths=lengths.to(device))
+        outs = [plain(ids, lengths=lengths) for ids, lengths in batches]
+        torch.testing.assert_close(out.cpu(), outs[rank])
+        if device == "cpu" and rank != 1:
+            counts = lengths.view(len(heights), -1).sum(1).tolist()
+            parts = iter(ids.split(counts))
+            distinct = sum(
+                len(torch.cat([next(parts) for _ in c.feature_names or [""]]).unique())
+                * c.embedding_dim
+                for c in configs
+            )
+            assert (traffic[-1][1] < 0.9 * distinct) == are_summed
+        (sum(each.sin().sum() for each in outs) / ranks).backward()
+        tolerance = {torch.float32: 1e-3, torch.float64: 1e-9, torch.bfloat16: 0.1}[dtype]
+        for ours, theirs in zip(sharded.embedding_bags.values(), plain.parameters(), strict=True):
+            want = theirs.grad.to_dense()[list(ours.rows)]
+            got = ours.weight.grad.to_dense().cpu()
+            torch.testing.assert_close(got, want, rtol=tolerance, atol=tolerance)
 
 
 @scenario

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from rowkit.torch._backend import allocate
 from rowkit.torch._sharded import hooks
+from rowkit.torch._sharded.collectives import Courier
 from rowkit.torch._sharded.sharding import Group, Sharding, sharding_of
 from rowkit.torch._sharded.state import distribute, own_rows
 
@@ -56,6 +57,7 @@ class ShardedTable(nn.Module):
         self.max_norm, self.norm_type = max_norm, norm_type
         self.sparse, self.fused = sparse or fused, fused
         self.sharding = Sharding.over(group, num_embeddings)
+        self.courier = Courier(self.sharding.ranks)
         hooks.install()
 
         if whole is not None:
