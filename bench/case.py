@@ -118,7 +118,32 @@ class Latency:
         }
 
 
-Result = Timing | Footprint | Peak | Latency
+@dataclass(frozen=True)
+class RankCost:
+    """The bytes that sharded training takes in the fuller rank's memory, and on the wire."""
+
+    case: str
+    mode: str
+    # Of tables and state.
+    share: int
+    beyond_share: int
+    # Each id with its row, and the result; once forward and once backward.
+    batch: int
+    wire_bytes: int
+    # Of the unique ids that another rank holds, their rows and their gradients.
+    needed_bytes: int
+
+    def cells(self) -> dict[str, str]:
+        sizes = {"share": self.share, "beyond it": self.beyond_share, "batch's worth": self.batch}
+        return {
+            "case": self.case,
+            "mode": self.mode,
+            **{name: format_bytes(size) for name, size in sizes.items()},
+            "wire / needed": f"{self.wire_bytes / self.needed_bytes:.1%}",
+        }
+
+
+Result = Timing | Footprint | Peak | Latency | RankCost
 
 
 @dataclass(frozen=True)

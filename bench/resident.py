@@ -22,13 +22,18 @@ def status_bytes(field: str) -> int:
     return int(kibibytes) * 1024
 
 
-def peak_rise(step: Callable[[Any], Any], batches: Sequence[Any]) -> int:
-    """Over a step on each batch, once every cache and free list has been emptied."""
-    step(batches[0])  # PyTorch makes some of its state in the first step
+def reset_peak() -> int:
+    """Empties every cache and free list, and returns the resident bytes."""
     rk.empty_cache()
     ctypes.CDLL(None).malloc_trim(0)
     (PROCESS / "clear_refs").write_text(RESET_PEAK)
-    before = status_bytes("VmRSS")
+    return status_bytes("VmRSS")
+
+
+def peak_rise(step: Callable[[Any], Any], batches: Sequence[Any]) -> int:
+    """Over a step on each batch, once every cache and free list has been emptied."""
+    step(batches[0])  # PyTorch makes some of its state in the first step
+    before = reset_peak()
     for batch in batches:
         step(batch)
     return max(0, status_bytes("VmHWM") - before)

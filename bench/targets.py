@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from bench.case import Footprint, Goal, Latency, Peak, Result, Timing
+from bench.case import Footprint, Goal, Latency, Peak, RankCost, Result, Timing
 from bench.data import KB, MB, format_bytes
 
 FORWARD = Goal("Forward lookup, add, mul and tile", 2)
@@ -70,6 +70,9 @@ def verdicts(results: Sequence[Result]) -> Iterator[Verdict]:
         yield peak_verdict(peaks)
     if latencies := [r for r in results if isinstance(r, Latency)]:
         yield from remote_verdicts(latencies)
+    if costs := [r for r in results if isinstance(r, RankCost)]:
+        yield rank_memory_verdict(costs)
+        yield wire_verdict("training", costs)
 
 
 def mean_reaches(work: str, figures: Sequence[float], floor: float) -> Verdict:
@@ -109,6 +112,17 @@ def remote_verdicts(latencies: Sequence[Latency]) -> Iterator[Verdict]:
             measured = "p50 {:.2f}x; p99 {:.2f}x".format(*latency.speedups)
             met = min(latency.speedups) >= latency.goal
             yield Verdict(latency.case, f"{latency.goal:g}x Redis's MGET", measured, met)
-    worst = max(latency.wire_bytes / latency.needed_bytes for latency in latencies)
-    work, target = "Bytes on the wire, of the unique ids and rows", f"each {MAX_WIRE_SHARE:.0%}"
-    yield Verdict(work, f"{target} at most", f"worst {worst:.1%}", worst <= MAX_WIRE_SHARE)
+    yield wire_verdict("serving", latencies)
+
+
+def wire_verdict(use: str, results: Sequence[Latency | RankCost]) -> Verdict:
+    worst = max(result.wire_bytes / result.needed_bytes for result in results)
+    work = f"Bytes on the wire in {use}, of the unique ids and rows"
+    target = f"each {MAX_WIRE_SHARE:.0%} at most"
+    return Verdict(work, target, f"worst {worst:.1%}", worst <= MAX_WIRE_SHARE)
+
+
+def rank_memory_verdict(costs: Sequence[RankCost]) -> Verdict:
+    worst = max(cost.beyond_share / cost.batch for cost in costs)
+    work = "Memory of a rank beyond its share of tables and state"
+    return Verdict(work, "a batch's worth at most", f"worst {worst:.0%} of that", worst <= 1)
