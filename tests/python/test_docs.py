@@ -14,6 +14,7 @@ import importlib
 import os
 import re
 import subprocess
+import sysconfig
 from pathlib import Path
 from typing import NamedTuple
 
@@ -62,7 +63,8 @@ def test_no_sample_is_passed_over():
 
 @each_page("")
 def test_python(script, tmp_path):
-    run_python("-c", script, folder=tmp_path)
+    activated = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
+    run_python("-c", script, folder=tmp_path, env={"PATH": activated})
 
 
 @pytest.mark.usefixtures("gpu")
