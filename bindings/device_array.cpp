@@ -1,6 +1,5 @@
 // rowkit's own array type, for memory on a device, and the ways in and out of it.
 #include <nanobind/ndarray.h>
-#include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/string.h>
 
 #include <charconv>
@@ -194,10 +193,6 @@ void bind_device_arrays(nb::module_& module) {
   module.def("from_dlpack", from_dlpack, any("array"), optional("device"),
              "A DeviceArray that shares the memory of another framework's array, whose own work on "
              "it must have finished. `device` names the back end where DLPack does not.");
-  module.def(
-      "load_backend", [](const std::filesystem::path& path) { return message(load_backend(path)); },
-      nb::arg("path"),
-      "Loads a back-end module from an absolute path, and returns its kind of device.");
 }
 
 }  // namespace rowkit::python

@@ -31,7 +31,6 @@ struct PyOptimizerFor : PyOptimizer {};
 PyOptimizer make_optimizer(std::string_view name, Rule rule, nb::handle table,
                            const nb::dict& given) {
   const optim::Options options = to_options(name, rule, given);
-
   const Array array = to_array({name, "table", table});
   return {name, array.object, array.framework,
           run_released(kUnbounded, [&] { return optim::Optimizer(rule, array.tensor, options); })};
@@ -87,7 +86,6 @@ void load_state_dict(PyOptimizer& self, nb::handle mapping) {
       state.arrays[std::string(entry.name)] = arrays.emplace_back(to_array(entry)).tensor;
     }
   });
-
   if (state.step < 0) fail<ValueError>(self.name, ": the state has no step");
   self.view_table();
   run_released(kUnbounded, [&] { self.optimizer.load_state_dict(state); });

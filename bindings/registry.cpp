@@ -6,6 +6,7 @@
 
 #include "bindings.h"
 #include "containers.h"
+#include "core/layout.h"
 
 namespace rowkit::python {
 namespace {
@@ -79,10 +80,7 @@ class Exchange {
   nb::object operator()(const Tensor& result) const {
     // The gradient of an operand that was not stretched is an input itself.
     for (const Array& input : arrays_) {
-      if (input.tensor.data() == result.data() && input.tensor.shape() == result.shape() &&
-          input.tensor.strides() == result.strides()) {
-        return input.object;
-      }
+      if (is_same_view(input.tensor, result)) return input.object;
     }
     return framework().wrap(result);
   }

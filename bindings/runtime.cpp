@@ -1,6 +1,7 @@
 #include "rowkit/runtime.h"
 
 #include <dlfcn.h>
+#include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
@@ -82,6 +83,10 @@ void bind_runtime(nb::module_& module) {
     for (const Device device : devices()) names.append(to_string(device));
     return names;
   });
+  module.def(
+      "load_backend", [](const std::filesystem::path& path) { return message(load_backend(path)); },
+      nb::arg("path"),
+      "Loads a back-end module from an absolute path, and returns its kind of device.");
 }
 
 }  // namespace rowkit::python

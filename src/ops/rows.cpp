@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/host_ids.h"
 #include "core/layout.h"
 
 namespace rowkit {
@@ -41,15 +42,11 @@ void IdList::check_at_once(const Call& call, int64_t height, int64_t padding) co
 std::string IdList::describe(int64_t i) const {
   Dims index = argument.shape();
   int64_t position = first + i;
-
   for (int dimension = index.size() - 1; dimension >= 0; --dimension) {
     index[dimension] = position % argument.shape()[dimension];
     position /= argument.shape()[dimension];
   }
-  const Tensor id = ids.view({}, {}, i * size_of(ids.dtype()));
-
-  const int64_t value =
-      id.dtype() == DType::int32 ? id.to_vector<int32_t>()[0] : id.to_vector<int64_t>()[0];
+  const int64_t value = host_ids(ids.view({}, {}, i * size_of(ids.dtype())))[0];
   return message(name, index.empty() ? "" : message('[', joined(index), ']'), " is ", value);
 }
 

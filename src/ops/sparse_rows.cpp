@@ -93,7 +93,6 @@ const KeyIndex& SparseRowsAccess::index(const Call& call, const SparseRows& spar
   if (known != nullptr) return *known;
   auto built =
       std::make_unique<KeyIndex>(sparse.rows(), call.async() != nullptr ? call.device() : Device{});
-
   return sparse.keys_->index.compare_exchange_strong(known, built.get()) ? *built.release()
                                                                          : *known;
 }
