@@ -16,7 +16,7 @@ BIN := .venv/bin
 DONE := .venv/done
 PACKAGES := cmake g++ libhwy-dev libpthreadpool-dev ninja-build python3-dev python3-venv
 # For the remote module and rowkit-serve.
-PACKAGES += libgrpc++-dev libprotozero-dev nlohmann-json3-dev
+PACKAGES += libgrpc++-dev libprotozero-dev nlohmann-json3-dev pkgconf
 SOURCES := CMakeLists.txt pyproject.toml \
   $(shell find bindings cmake include python src -type f -not -name '*.pyc')
 CPP_FILES := $(shell find bench bindings examples include src tests -name '*.cpp' -o -name '*.h' \
@@ -86,11 +86,11 @@ sanitize: $(DONE)/gtest
 	cmake --build build/sanitize -j $(JOBS)
 	ctest --test-dir build/sanitize -j $(JOBS) --output-on-failure
 
-# ThreadSanitizer cannot follow a forked child's threads, and refuses the requests for too much memory.
+# ThreadSanitizer cannot follow a forked child's threads. Some tests ask for too much memory.
 test-races: export GTEST_FILTER = -Fork.*
 test-races: export TSAN_OPTIONS = allocator_may_return_null=1
 test-races: $(DONE)/gtest
-	$(CONFIGURE) -B build/races -DROWKIT_SANITIZE=thread -DROWKIT_CUDA=OFF \
+	$(CONFIGURE) -B build/races -DROWKIT_SANITIZE=thread -DROWKIT_CUDA=OFF -DROWKIT_REMOTE=OFF \
 	  -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS='-O1 -g1'
 	$(call test-cpu-only,build/races)
 
@@ -104,7 +104,7 @@ test-clang: $(DONE)/gtest
 	ctest --test-dir build/clang -j $(JOBS) --output-on-failure
 
 test-arm: build/arm64-packages
-	$(CONFIGURE) -B build/arm -DROWKIT_CUDA=OFF -DROWKIT_WERROR=ON \
+	$(CONFIGURE) -B build/arm -DROWKIT_CUDA=OFF -DROWKIT_REMOTE=OFF -DROWKIT_WERROR=ON \
 	  --toolchain cmake/aarch64.cmake -DCMAKE_FIND_ROOT_PATH=$(abspath $<)
 	$(call test-cpu-only,build/arm)
 

@@ -17,6 +17,8 @@ from pathlib import Path
 # A path below the wheel's folder of licences, and its text.
 Licence = tuple[str, str]
 
+REMOTE_HEADER_LIBRARIES = {"libprotozero-dev", "nlohmann-json3-dev"}
+
 
 def run_module(*arguments: str | Path) -> None:
     subprocess.run([sys.executable, "-m", *arguments], check=True)
@@ -27,10 +29,15 @@ def notice(header: str) -> str:
     return header.partition("\n#")[0]
 
 
-def debian_licences(dist_info: Path) -> Iterator[Licence]:
-    """Those of the libraries that auditwheel copied, and the common texts that they refer to."""
+def copied_packages(dist_info: Path) -> set[str]:
+    """The Debian packages from which auditwheel took libraries."""
     bill = json.loads((dist_info / "sboms/auditwheel.cdx.json").read_text())
-    for package in {component["name"] for component in bill["components"]} - {"rowkit"}:
+    return {component["name"] for component in bill["components"]} - {"rowkit"}
+
+
+def debian_licences(packages: set[str]) -> Iterator[Licence]:
+    """With the common texts that they refer to."""
+    for package in packages:
         text = Path("/usr/share/doc", package, "copyright").read_text()
         yield f"{package}/copyright", text
         for common in Path("/usr/share/common-licenses").iterdir():
@@ -63,7 +70,9 @@ def cuda_licences() -> Iterator[Licence]:
 
 def add_licences(tree: Path) -> None:
     [dist_info] = tree.glob("*.dist-info")
-    licences = [*debian_licences(dist_info), *nanobind_licences()]
+    licences = [*debian_licences(copied_packages(dist_info)), *nanobind_licences()]
+    if (tree / "rowkit/librowkit_remote.so").exists():
+        licences += debian_licences(REMOTE_HEADER_LIBRARIES)
     if (tree / "rowkit/librowkit_cuda.so").exists():
         licences += cuda_licences()
     for name, text in licences:

@@ -1,11 +1,15 @@
 """Runs commands as a user would: in a folder of their own, with no checkout in sight."""
 
+import contextlib
 import os
 import re
 import subprocess
 import sys
 import textwrap
 from pathlib import Path
+
+import numpy as np
+from safetensors.numpy import save_file
 
 ROOT = Path(__file__).parents[2]
 VERSION = re.search(r'^version = "(.*)"', (ROOT / "pyproject.toml").read_text(), re.M)[1]
@@ -48,6 +52,18 @@ def run(*command, folder, succeeds=True, env=None):
     )
     assert (done.returncode == 0) == succeeds, done.stdout
     return done.stdout
+
+
+@contextlib.contextmanager
+def table_server(program, folder):
+    """Its process id and its endpoint. Row i of its table "w" is [2i, 2i + 1]."""
+    save_file({"w": np.arange(20, dtype=np.float32).reshape(10, 2)}, folder / "w.safetensors")
+    command = [program, "w.safetensors", "--listen", "127.0.0.1:0"]
+    with subprocess.Popen(command, cwd=folder, env={}, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            yield server.pid, re.fullmatch(r"listening on (.*)\n", server.stdout.readline())[1]
+        finally:
+            server.kill()
 
 
 class Environment:

@@ -1,11 +1,12 @@
 """The wheel of `make wheel` needs nothing of the machine but Python and the C and C++ runtimes."""
 
 import re
+import sys
 import zipfile
 from pathlib import Path
 
 import pytest
-from outside import TRAINING_STEP, distribution
+from outside import TRAINING_STEP, distribution, table_server
 
 # What the manylinux standard lets a wheel take from the system.
 SYSTEM = re.compile(r"ld-linux.*|lib(c|dl|gcc_s|m|pthread|rt|stdc\+\+|z)\.so.*")
@@ -62,10 +63,46 @@ def test_device_module_loads_on_demand(installed, kind, needs):
         assert not {path for path in foreign(maps, installed) if "libcuda." not in path.name}
 
 
+def test_it_serves_and_looks_up_with_its_own_grpc(installed):
+    with table_server(installed.bin / "rowkit-serve", installed.folder) as (pid, endpoint):
+        script = f"""
+            import rowkit as rk
+            assert rk.lookup(rk.RemoteTable("{endpoint}", "w"), [7]).tolist() == [[14, 15]]
+        """
+        for maps in installed.python(script, PRINT_MAPS), Path(f"/proc/{pid}/maps").read_text():
+            assert "/rowkit.libs/libgrpc-" in maps
+            assert not foreign(maps, installed)
+
+
+@pytest.mark.parametrize("order", ["theirs, ours", "ours, theirs"])
+def test_its_grpc_works_beside_grpcio_and_pytorch(installed, order):
+    with table_server(installed.bin / "rowkit-serve", installed.folder) as (_, endpoint):
+        script = f"""
+            import sys
+            import rowkit as rk
+            sys.path += {sys.path}  # lends it the other packages of this environment
+
+            def theirs():
+                import grpc, torch
+                direct = [("grpc.enable_http_proxy", 0)]
+                with grpc.insecure_channel("{endpoint}", direct) as channel:
+                    check = channel.unary_unary("/grpc.health.v1.Health/Check")
+                    assert check(b"", timeout=60) == bytes([8, 1])  # SERVING
+                return torch.tensor([7])
+
+            def ours():
+                return rk.RemoteTable("{endpoint}", "w")
+
+            made = {{step: step() for step in ({order}, theirs)}}
+            print(rk.lookup(made[ours], made[theirs]))
+        """
+        assert "tensor([[14., 15.]])" in installed.python(script)
+
+
 def test_licences_go_with_it():
     names = names_in_wheel()
     licences = {name.partition("/licenses/")[2] for name in names}
     assert {"LICENSE", "nanobind/LICENSE", "common-licenses/Apache-2.0"} <= licences
-    for package in ("libhwy", "libpthreadpool"):
+    for package in ("libgrpc", "libhwy", "libprotozero", "libpthreadpool", "libssl", "nlohmann"):
         assert any(name.startswith(package) for name in licences)
     assert ("cuda/LICENSE" in licences) == ("rowkit/librowkit_cuda.so" in names)
