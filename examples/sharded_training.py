@@ -12,10 +12,6 @@ from pathlib import Path
 
 import rowkit.torch as rt
 import torch
-
-# An optimizer imports this. If that happens once a process group exists, Gloo's threads outlive
-# destroy_process_group(), and now and then abort the interpreter as it exits.
-import torch._dynamo
 from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 

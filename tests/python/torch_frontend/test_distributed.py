@@ -5,10 +5,6 @@ import os
 import pytest
 import rowkit.torch as rt
 import torch
-
-# An optimizer imports this. If that happens once a process group exists, Gloo's threads outlive
-# destroy_process_group(), and now and then abort the interpreter as it exits.
-import torch._dynamo
 from torch import distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 

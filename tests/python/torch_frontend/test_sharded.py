@@ -6,6 +6,7 @@ import os
 import re
 import signal
 from concurrent.futures.process import BrokenProcessPool
+from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
@@ -17,6 +18,7 @@ from support import ROOT, run_python
 from torch import distributed, nn
 from torch.distributed.checkpoint import FileSystemWriter
 from torch.distributed.fsdp import fully_shard
+from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.distributed.tensor import init_device_mesh
 from torch.nn.parallel import DistributedDataParallel
 
@@ -88,6 +90,10 @@ def refuse_what_would_lose_a_shard():
     layer = rt.ShardedEmbedding(4, 2)
     with pytest.raises(ValueError, match=r"Linear\.weight cannot be tied"):
         nn.Linear(2, 2).weight = layer.weight
+    with pytest.raises(RuntimeError, match="without the wrapper"):
+        DistributedDataParallel(layer)
+    with pytest.raises(ValueError, match="one rank's rows"):
+        ZeroRedundancyOptimizer(layer.parameters(), torch.optim.SGD)
     with pytest.raises(ValueError, match="expected the 4 rows of the whole table"):
         layer.load_state_dict({"weight": layer.weight})
     with pytest.raises(RuntimeError, match="second derivative"):
@@ -180,6 +186,24 @@ def test_a_save_replaces_only_a_checkpoint(groups, tmp_path):
     assert os.listdir(tmp_path) == ["notes.txt"]
 
 
+def save_to_separate_disks(folder):
+    model = Model(True)
+    rt.save_checkpoint(folder / "0", model)
+    before = copy_of(model)
+    model.tables[0].reset_parameters()
+    own = folder / str(here()[0])
+    with pytest.raises(FileNotFoundError, match="all ranks must share"):
+        rt.save_checkpoint(own, model)
+    with pytest.raises(FileNotFoundError, match="no checkpoint"):
+        rt.load_checkpoint(own, model)
+    rt.load_checkpoint(folder / "0", model)
+    assert is_unchanged(model, before)
+
+
+def test_a_folder_that_the_ranks_do_not_share_keeps_its_checkpoint(groups, tmp_path):
+    groups[2].run(save_to_separate_disks, tmp_path)
+
+
 def die(*_, **__):
     os.kill(os.getpid(), signal.SIGKILL)
 
@@ -246,6 +270,31 @@ def export_a_model_and_then_fail(path):
 def test_a_failed_export_raises_on_all_and_keeps_the_last_file(groups, tmp_path):
     groups[2].run(export_a_model_and_then_fail, tmp_path / "tables")
     assert os.listdir(tmp_path) == ["tables"]
+
+
+def peak_rise_from_making_to_export(path):
+    def resident(field):
+        return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) << 10
+
+    def run(height):
+        layer = rt.ShardedEmbedding(height, 32)
+        optimizer = rt.optim.Adagrad(layer.parameters())
+        layer(torch.randint(height, (1000,))).sum().backward()
+        optimizer.step()
+        optimizer.load_state_dict(optimizer.state_dict())
+        rt.export_safetensors(layer, path)
+
+    run(2)
+    Path("/proc/self/clear_refs").write_text("5")
+    before = resident("VmRSS")
+    run(1 << 20)
+    return resident("VmHWM") - before
+
+
+def test_a_rank_holds_only_its_share_of_table_and_state(groups, tmp_path):
+    share = 2 * (64 << 20)
+    for rise in groups[2].run(peak_rise_from_making_to_export, tmp_path / "table"):
+        assert share * 0.9 < rise < share + (48 << 20)
 
 
 def test_the_example_runs_under_torchrun_and_resumes_on_fewer_ranks(tmp_path):

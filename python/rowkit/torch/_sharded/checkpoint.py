@@ -7,6 +7,7 @@ complaint. So a save goes to `<path>.partial`, and then `<path>` steps aside as 
 import os
 import shutil
 from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,8 @@ import torch
 from torch import nn
 from torch.optim import Optimizer
 
-from rowkit.torch._sharded.collectives import on_first_rank
-from rowkit.torch._sharded.sharding import Group
+from rowkit.torch._sharded.collectives import on_first_rank, share_error
+from rowkit.torch._sharded.sharding import Group, sharding_of
 
 # torch.distributed.checkpoint is imported where it is used, as that takes about a second.
 
@@ -43,6 +44,11 @@ def save_checkpoint(
         partial.mkdir(parents=True)
 
     def commit() -> None:
+        written = {place.relative_path for place in saved.storage_data.values()}
+        if missing := written - set(os.listdir(partial)):
+            raise FileNotFoundError(
+                f"save_checkpoint: {partial} lacks {min(missing)}; all ranks must share that folder"
+            )
         flush_folder(partial)
         if folder.exists():
             _remove(previous)
@@ -52,10 +58,9 @@ def save_checkpoint(
         _remove(previous)
 
     state = _state_of(model, _as_list(optimizers), extra)
-    device = next(model.parameters(), torch.empty(0)).device
-    on_first_rank(process_group, device, prepare)
-    save(state, checkpoint_id=partial, process_group=process_group)
-    on_first_rank(process_group, device, commit)
+    on_first_rank(process_group, _device_of(model), prepare)
+    saved = save(state, checkpoint_id=partial, process_group=process_group)
+    on_first_rank(process_group, _device_of(model), commit)
 
 
 def load_checkpoint(
@@ -79,8 +84,10 @@ def load_checkpoint(
 
     folder, _, previous = _folders(path)
     source = folder if folder.exists() else previous
-    if not (source / ".metadata").is_file():
-        raise FileNotFoundError(f"load_checkpoint: there is no checkpoint in {folder}")
+    absent = FileNotFoundError(f"load_checkpoint: there is no checkpoint in {folder}")
+    share_error(
+        process_group, _device_of(model), None if (source / ".metadata").exists() else absent
+    )
     optimizers = _as_list(optimizers)
     state = _state_of(model, optimizers, extra)
     load(state, checkpoint_id=source, process_group=process_group)
@@ -98,6 +105,12 @@ def flush_folder(folder: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def _device_of(model: nn.Module) -> torch.device:
+    """One that the process group takes tensors on."""
+    shards = filter(sharding_of, model.parameters())
+    return next(chain(shards, model.parameters()), torch.empty(0)).device
 
 
 def _as_list(optimizers: Optimizer | Iterable[Optimizer]) -> list[Optimizer]:

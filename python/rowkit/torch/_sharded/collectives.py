@@ -11,7 +11,15 @@ from torch import Tensor, distributed
 from rowkit.torch._sharded.sharding import Group
 
 # The errors that keep their class on the way to another rank.
-_KINDS = (IndexError, TypeError, ValueError, MemoryError, FileExistsError, OSError)
+_KINDS = (
+    IndexError,
+    TypeError,
+    ValueError,
+    MemoryError,
+    FileExistsError,
+    FileNotFoundError,
+    OSError,
+)
 
 
 def all_to_all(
@@ -48,7 +56,7 @@ class Courier:
         received_sizes = [size for _, size, *_ in headers]
         for rank, (has_failed, *_) in enumerate(headers):
             if has_failed:
-                text = bytes(received.split(received_sizes)[rank].tolist()).decode()
+                text = bytes(received.split_with_sizes(received_sizes)[rank].tolist()).decode()
                 kind, _, message = text.partition(" ")
                 raise getattr(builtins, kind)(f"{message} (on rank {rank})")
         self._room_to, self._room_from = _room_for(sizes), _room_for(received_sizes)

@@ -20,6 +20,11 @@ from rowkit.torch._sharded.collectives import from_each_rank
 from rowkit.torch._sharded.sharding import Group, sharding_of
 from rowkit.torch._sharded.state import distribute_state, localise_state
 
+if distributed.is_available():
+    # PyTorch imports this with the first optimizer, and it keeps any default group that exists
+    # by then. Gloo's threads would outlive destroy_process_group(), and at times abort the exit.
+    import torch.distributed.nn
+
 _Flags: TypeAlias = dict[torch.device, Tensor]
 
 
@@ -53,6 +58,13 @@ def _hide_from_ddp(parent: nn.Module, name: str, model: nn.Module | None) -> Non
             )
         # It spells a parameter of the root module both ways.
         parent.parameters_to_ignore |= {key, f".{key}"}
+    # It has checked this with the shards counted in, and would go on to crash.
+    trained = {key for key, param in model.named_parameters() if param.requires_grad}
+    if trained <= parent.parameters_to_ignore and any(map(sharding_of, model.parameters())):
+        raise RuntimeError(
+            "DistributedDataParallel: only sharded tables need a gradient, and they average their "
+            "own; use the model without the wrapper"
+        )
 
 
 def _members(group: Group) -> list[int]:
@@ -78,13 +90,15 @@ def _with_sharded_state(add_group: Callable[..., None]) -> Callable[..., None]:
     def adapted(optimizer: Optimizer, param_group: dict[str, Any]) -> None:
         had_shards = any(_shards_in(optimizer))
         add_group(optimizer, param_group)
-        if (
-            not isinstance(optimizer, RowOptimizer)
-            and not had_shards
-            and any(_shards_in(optimizer))
-        ):
-            optimizer.register_state_dict_post_hook(distribute_state, prepend=True)
-            optimizer.register_load_state_dict_pre_hook(localise_state)
+        if had_shards or isinstance(optimizer, RowOptimizer) or not any(_shards_in(optimizer)):
+            return
+        if type(optimizer).__module__.startswith("torch.distributed."):
+            raise ValueError(
+                f"{type(optimizer).__name__} would give one rank's rows of a sharded table to all; "
+                "give the table to an optimizer of rowkit.torch.optim"
+            )
+        optimizer.register_state_dict_post_hook(distribute_state, prepend=True)
+        optimizer.register_load_state_dict_pre_hook(localise_state)
 
     return adapted
 
