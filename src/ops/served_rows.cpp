@@ -10,6 +10,7 @@
 #include "core/endpoint.h"
 #include "core/message.h"
 #include "core/modules.h"
+#include "ops/routing.h"
 
 namespace rowkit {
 namespace {
@@ -115,6 +116,8 @@ ServedRows::ServedRows(const std::vector<std::string>& endpoints, const std::str
 
 ServedRows::ServedRows(const std::vector<Section>& sections, const RemoteOptions& options)
     : ServedRows(mapped<ShardAddress>(sections, &Section::address), options) {
+  edges_ = shard_edges(Call("height_sections", "the table", form_, Takes::floats),
+                       mapped<int64_t>(sections, &Section::height));
   std::map<std::string, int64_t> rows_so_far;
   for (const Server& server : servers_) {
     const Shard& shard = server.shard();
@@ -126,7 +129,6 @@ ServedRows::ServedRows(const std::vector<Section>& sections, const RemoteOptions
       fail<ValueError>(server.describe(), ", expected rows from ", begin,
                        ", by its place in epmap");
     begin += shard.rows();
-    edges_.push_back(edges_.back() + shard.rows());
   }
 }
 
