@@ -69,10 +69,12 @@ class Requester {
       next = end;
     }
     request.words = words.view({next - words.data<int64_t>()}, words.strides());
-    place(starts, request);
+    const Tensor offsets = Tensor::empty({std::ssize(batch_.features) * bags_ + 1}, DType::int64);
+    request.positions = place(starts, offsets.data<int64_t>());
+    request.offsets = offsets;
     if (std::ranges::any_of(uses_, [](auto& use) { return use.partial && !use.only_sums; })) {
-      request.weights = batch_.tables[0].dtype() == DType::float32 ? weights<float>(request)
-                                                                   : weights<double>(request);
+      request.weights = batch_.tables[0].dtype() == DType::float32 ? weights<float>(offsets)
+                                                                   : weights<double>(offsets);
     }
     return request;
   }
@@ -125,9 +127,8 @@ class Requester {
         int64_t count = *offsets;
         for (; id != end; ++id) {
           const int64_t value = *id;
-          kept[count] = value - low;
-          count += static_cast<int>(static_cast<uint64_t>(value - low) < height) &
-                   static_cast<int>(value != padding);
+          const auto row = static_cast<uint64_t>(kept[count] = value - low);
+          count += static_cast<int>(row < height) & static_cast<int>(value != padding);
         }
         *++offsets = count;
       });
@@ -147,14 +148,13 @@ class Requester {
     return moved;
   }
 
-  /// Makes the bags that pool the answers, given where each part of those starts.
-  void place(const std::vector<int64_t>& starts, Request& request) const {
+  /// Writes the offsets of the bags that pool the answers, and returns their ids. `starts` is where
+  /// each part of the answers starts.
+  Tensor place(const std::vector<int64_t>& starts, int64_t* offsets) const {
     int64_t count = 0;
     for (const TableUse& use : uses_) count += use.partial ? shards_ * use.bags : use.ids;
-    request.positions = Tensor::empty({count}, DType::int64);
-    request.offsets = Tensor::empty({std::ssize(batch_.features) * bags_ + 1}, DType::int64);
-    auto* const positions = request.positions.data<int64_t>();
-    auto* offsets = request.offsets->data<int64_t>();
+    Tensor all = Tensor::empty({count}, DType::int64);
+    auto* const positions = all.data<int64_t>();
     *offsets = 0;
     const Scratch<int64_t> moved = moved_positions(starts);
     for (size_t i = 0; i < batch_.features.size(); ++i, offsets += bags_) {
@@ -175,17 +175,18 @@ class Requester {
       const auto* const own = cut.offsets.data<int64_t>();
       std::transform(own, own + bags_ + 1, offsets, [=](int64_t offset) { return first + offset; });
     }
+    return all;
   }
 
   /// What turns each bag's sum into the result of its mode.
   template <class T>
-  Tensor weights(const Request& request) const {
-    Tensor all = Tensor::empty(request.positions.shape(), dtype_of<T>());
+  Tensor weights(const Tensor& offsets) const {
+    Tensor all = Tensor::empty({offsets.data<int64_t>()[offsets.size() - 1]}, dtype_of<T>());
     std::fill_n(all.data<T>(), all.size(), T{1});
     for (size_t i = 0; i < batch_.features.size(); ++i) {
       const PoolMode mode = batch_.features[i].mode;
       if (mode == PoolMode::sum) continue;
-      T* const first = all.data<T>() + request.offsets->data<int64_t>()[i * bags_];
+      T* const first = all.data<T>() + offsets.data<int64_t>()[i * bags_];
       for_each_bag(i, [&](int64_t bag, const auto* begin, const auto* end) {
         const int64_t count = end - begin - std::count(begin, end, batch_.segments[i].padding);
         const auto size = static_cast<T>(std::max<int64_t>(count, 1));

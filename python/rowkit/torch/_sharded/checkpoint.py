@@ -15,7 +15,7 @@ import torch
 from torch import nn
 from torch.optim import Optimizer
 
-from rowkit.torch._sharded.collectives import on_first_rank, share_error
+from rowkit.torch._sharded.courier import on_first_rank, share_error
 from rowkit.torch._sharded.sharding import Group, sharding_of
 
 # torch.distributed.checkpoint is imported where it is used, as that takes about a second.

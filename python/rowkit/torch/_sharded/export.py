@@ -11,7 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from rowkit.torch._sharded.checkpoint import flush_folder
-from rowkit.torch._sharded.collectives import all_to_all, attempt, share_error
+from rowkit.torch._sharded.collectives import all_to_all
+from rowkit.torch._sharded.courier import attempt, share_error
 from rowkit.torch._sharded.table import ShardedTable
 
 _PIECE_BYTES = 8 << 20

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from rowkit.torch._backend import allocate
 from rowkit.torch._sharded import hooks
-from rowkit.torch._sharded.collectives import Courier
+from rowkit.torch._sharded.courier import Courier
 from rowkit.torch._sharded.sharding import Group, Sharding, sharding_of
 from rowkit.torch._sharded.state import distribute, own_rows
 
