@@ -1,0 +1,1 @@
+"""The benchmark of the CUDA back end: `python -m bench.gpu`."""
