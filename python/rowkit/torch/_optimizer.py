@@ -50,12 +50,22 @@ def _with_hooks_on_demand(step: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class _Batch:
-    """The parameters that one call steps, all with the same options."""
+    """The parameters that one call steps, all with the same options and on one device."""
 
-    __slots__ = ("arrays", "copies", "grads", "options", "sparse", "states", "steps", "tables")
+    __slots__ = (
+        "arrays",
+        "copies",
+        "device",
+        "grads",
+        "options",
+        "sparse",
+        "states",
+        "steps",
+        "tables",
+    )
 
-    def __init__(self, options: dict[str, Any]) -> None:
-        self.options = options
+    def __init__(self, options: dict[str, Any], device: torch.device) -> None:
+        self.options, self.device = options, device
         self.tables: list[Tensor] = []
         self.arrays: list[list[Tensor]] = []
         self.steps: list[int | tuple[int | Tensor, Tensor | None, float, int]] = []
@@ -68,11 +78,11 @@ class _Batch:
         self.copies: list[tuple[Tensor, Tensor]] = []
 
 
-def _batch_for(batches: list[_Batch], options: dict[str, Any]) -> _Batch:
+def _batch_for(batches: list[_Batch], options: dict[str, Any], device: torch.device) -> _Batch:
     for batch in batches:
-        if batch.options == options:
+        if batch.options == options and batch.device == device:
             return batch
-    batches.append(_Batch(options))
+    batches.append(_Batch(options, device))
     return batches[-1]
 
 
@@ -257,13 +267,13 @@ class RowOptimizer(Optimizer):
     def _collect(self, group: dict[str, Any], batches: list[_Batch]) -> None:
         """Adds a group's parameters to the batches, changing none of them."""
         options = self._options(group)
-        batch = _batch_for(batches, options)
         maximize, lr_decay, names = group["maximize"], group.get("lr_decay"), self._arrays
         device_rate = _device_rate(group)
         for param in group["params"]:
             state = self.state[param]
             if not state:
                 state.update(self._new_state(param, group))
+            batch = _batch_for(batches, options, param.device)
             grad: Terms | Tensor = _fused.waiting_terms(param)
             if not grad:
                 stored = param.grad

@@ -41,6 +41,19 @@ def test_training_matches_the_cpu(optimizer, options):
     assert_same_tables(on_gpu, on_cpu)
 
 
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+def test_one_optimizer_takes_tables_on_two_devices(optimizer):
+    layers = [rt.Embedding(9, 4, sparse=True)]
+    layers.append(copy.deepcopy(layers[0]).cuda())
+    before = layers[0].weight.clone()
+    stepper = optimizer([layer.weight for layer in layers], lr=0.1)
+    for layer in layers:
+        layer(torch.tensor([1, 1, 5], device=layer.weight.device)).sum().backward()
+    stepper.step()
+    assert_same_tables(*layers)
+    assert not torch.equal(layers[0].weight, before)
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
 def test_broadcasts_and_their_gradients(dtype):
     x, y = (torch.randint(-3, 4, shape).to(dtype) for shape in ((30, 24), (24,)))
