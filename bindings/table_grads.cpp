@@ -4,8 +4,8 @@
 #include "bindings.h"
 #include "containers.h"
 #include "core/async_ops.h"
+#include "ops/table_grad.h"
 #include "optim_options.h"
-#include "rowkit/table_grad.h"
 
 namespace rowkit::python {
 namespace {
@@ -24,24 +24,6 @@ TableGrad lookup_terms(nb::handle grad, nb::handle ids, nb::handle num_rows,
   });
 }
 
-/// A dense array, or a sequence of TableGrads and (rows, values) pairs.
-TableGrad to_table_grad(const Argument& argument, const Tensor& table) {
-  if (framework_of(argument.object) != nullptr)
-    return TableGrad::of_dense(to_array(argument).owning());
-  TableGrad total;
-  for (const nb::handle item : to_list(argument, "an array or a list of terms")) {
-    if (const auto* terms = instance_of<TableGrad>(item)) {
-      total += *terms;
-      continue;
-    }
-    const Array rows = to_ids(argument.with(nb::object(item[0])), table.device());
-    const Tensor values = to_array(argument.with(nb::object(item[1]))).owning();
-    total += TableGrad::of_lookup(values, rows.tensor.reshape({rows.tensor.size()}),
-                                  table.rank() == 0 ? 0 : table.shape()[0]);
-  }
-  return total;
-}
-
 nb::list one_for_each(const Argument& argument, const ArrayList& tables) {
   nb::list items = to_list(argument, "a list");
   if (items.size() != tables.tensors.size()) {
@@ -51,13 +33,40 @@ nb::list one_for_each(const Argument& argument, const ArrayList& tables) {
   return items;
 }
 
+/// Each is a dense array, or a sequence of TableGrads and (rows, values) pairs.
 std::vector<TableGrad> to_table_grads(std::string_view op, nb::handle grads,
                                       const ArrayList& tables) {
-  // Copying a long list of rows is real work, so it must already be on the right pool.
+  // Checking a long list of rows is real work, so it must already be on the right pool.
   share_torch_threads();
-  std::vector<TableGrad> all;
+  // By table. An empty part stands for the next of the pairs, which are checked together.
+  std::vector<std::vector<std::optional<TableGrad>>> parts;
+  std::vector<GivenRows> pairs;
   for (const nb::handle grad : one_for_each({op, "grads", grads}, tables)) {
-    all.push_back(to_table_grad({op, "grad", grad}, tables.tensors[all.size()]));
+    const Argument argument{op, "grad", grad};
+    const Tensor& table = tables.tensors[parts.size()];
+    auto& own = parts.emplace_back();
+    if (framework_of(grad) != nullptr) {
+      own.emplace_back(TableGrad::of_dense(to_array(argument).owning()));
+      continue;
+    }
+    for (const nb::handle item : to_list(argument, "an array or a list of terms")) {
+      if (const auto* terms = instance_of<TableGrad>(item)) {
+        own.emplace_back(*terms);
+        continue;
+      }
+      const Tensor rows = to_ids(argument.with(nb::object(item[0])), table.device()).owning();
+      pairs.push_back({rows.reshape({rows.size()}),
+                       to_array(argument.with(nb::object(item[1]))).owning(),
+                       table.rank() == 0 ? 0 : table.shape()[0]});
+      own.emplace_back();
+    }
+  }
+  const std::vector<TableGrad> of_pairs = borrow_rows(pairs);
+  auto next_pair = of_pairs.begin();
+  std::vector<TableGrad> all;
+  for (const auto& own : parts) {
+    TableGrad& total = all.emplace_back();
+    for (const auto& part : own) total += part ? *part : *next_pair++;
   }
   return all;
 }

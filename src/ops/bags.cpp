@@ -152,13 +152,16 @@ std::optional<BagScreening> plan_screening(const Call& call, const FeatureBatch&
   });
 }
 
-std::vector<FeatureBags> window_bags(const Tensor& offsets, int64_t id_count, int64_t features) {
+std::vector<FeatureBags> window_bags(const FeatureBatch& batch, const Tensor& offsets,
+                                     int64_t features) {
+  const int64_t id_count = batch.ids.size();
+  const int64_t longest = batch.format == BagFormat::rows ? batch.ids.shape()[1] : id_count;
   const int64_t each = (offsets.size() - 1) / features;
   std::vector<FeatureBags> parts;
   parts.reserve(static_cast<size_t>(features));
   for (int64_t feature = 0; feature < features; ++feature) {
     const int64_t start = feature * each * offsets.strides()[0];
-    parts.push_back({0, id_count, offsets.view({each + 1}, offsets.strides(), start), id_count});
+    parts.push_back({0, id_count, offsets.view({each + 1}, offsets.strides(), start), longest});
   }
   return parts;
 }

@@ -33,6 +33,7 @@ std::optional<BagScreening> plan_screening(const Call& call, const FeatureBatch&
                                            int64_t features);
 
 /// Each feature's window on the whole batch, as in `Bags::windowed`.
-std::vector<FeatureBags> window_bags(const Tensor& offsets, int64_t id_count, int64_t features);
+std::vector<FeatureBags> window_bags(const FeatureBatch& batch, const Tensor& offsets,
+                                     int64_t features);
 
 }  // namespace rowkit

@@ -35,7 +35,7 @@ class Pooling {
         screened_ = {batch, *std::move(bags)};
     }
     const std::vector<FeatureBags> cuts =
-        screened_ ? window_bags(screened_->bags.offsets, batch.ids.size(), std::ssize(features))
+        screened_ ? window_bags(batch, screened_->bags.offsets, std::ssize(features))
                   : split_bags(call, batch, std::ssize(features));
     const Tensor ids = call.flat(batch.ids);
     std::optional<Tensor> weights;

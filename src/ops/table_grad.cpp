@@ -21,28 +21,35 @@ std::vector<MergedRows> merge(const Call& call, std::span<const TableTerms> tabl
       [&](Backend& backend, const Stream& stream) { return backend.merge_rows(stream, tables); });
 }
 
-/// `dense_grads` without learning the number of rows that have terms.
-std::vector<Tensor> scatter_each(std::string_view op, const Call& first,
-                                 std::span<const Tensor> tables, std::span<const TableGrad> grads) {
-  std::vector<Tensor> sums;
-  std::vector<TableTerms> work;
-  std::vector<Tensor> outs;
-  for (size_t i = 0; i < tables.size(); ++i) {
-    first.expect_device("a table", tables[i]);
-    const Call call(op, "table", tables[i], Takes::floats);
-    TableTerms terms = TableGradAccess::terms_for(call, tables[i], grads[i]);
-    sums.push_back(call.zeros(tables[i].shape()));
-    if (terms.empty() || tables[i].size() == 0) continue;
-    work.push_back(std::move(terms));
-    outs.push_back(sums.back());
+/// Each table's terms, checked. `first` is the call on the first table.
+std::vector<TableTerms> terms_by_table(const Call& first, std::string_view op,
+                                       std::span<const Tensor> tables,
+                                       std::span<const TableGrad> grads) {
+  std::vector<TableTerms> all;
+  all.reserve(tables.size());
+  for (const Tensor& table : tables) {
+    first.expect_device("a table", table);
+    const Call call(op, "table", table, Takes::floats);
+    all.push_back(TableGradAccess::terms_for(call, table, grads[all.size()]));
   }
-  first.run(
-      [&](Backend&, const Stream& stream) { first.async()->scatter_tables(stream, work, outs); });
+  return all;
+}
+
+/// `dense_grads` without learning the number of rows that have terms.
+std::vector<Tensor> scatter_each(const Call& first, std::span<const Tensor> tables,
+                                 std::vector<TableTerms> terms) {
+  std::vector<Tensor> sums;
+  first.run([&](Backend&, const Stream& stream) {
+    for (const Tensor& table : tables) {
+      if (table.size() == 0) terms[sums.size()].clear();
+      sums.push_back(Tensor::zeros(table.shape(), table.dtype(), table.device()));
+    }
+    first.async()->scatter_tables(stream, terms, sums);
+  });
   return sums;
 }
 
-/// 0 to height - 1. A device gets the first few, and doubles them, as a long upload would wait for
-/// it.
+/// 0 to height - 1. A device gets the first few and doubles them, since a long upload would wait.
 Tensor all_rows(int64_t height, Device device) {
   constexpr int64_t kUploaded = 256;
   const Tensor first =
@@ -96,7 +103,6 @@ TableGrad TableGrad::of_dense(const Tensor& grad) {
 TableGrad& TableGrad::operator+=(const TableGrad& more) {
   // Copied first, as `more` may be this gradient itself.
   for (auto& part : std::vector(more.parts_)) parts_.push_back(std::move(part));
-
   return *this;
 }
 
@@ -118,6 +124,35 @@ TableTerms TableGradAccess::terms_for(const Call& call, const Tensor& table,
     if (part->ids.size() > 0) terms.push_back(part.get());
   }
   return terms;
+}
+
+std::vector<TableGrad> borrow_rows(std::span<const GivenRows> lists) {
+  if (lists.empty()) return {};
+  const auto call_on = [](const GivenRows& list) {
+    return Call("lookup_grad", "grad", list.values, Takes::floats);
+  };
+  // One wait for a device covers all the lists. They are checked singly only to name a bad row.
+  std::optional<TrustedIds> trusted;
+  const Call call = call_on(lists[0]);
+  if (call.async() != nullptr &&
+      reporting_on(*call.async(), current_stream(call.device())) == Reporting::now) {
+    std::vector<IdCheck> checks;
+    for (const GivenRows& list : lists) {
+      const Tensor rows = IdList::whole(call, "ids", list.rows).ids;
+      if (rows.size() > 0) checks.push_back({rows, list.height});
+    }
+    const auto all_valid = [&](Backend& backend, const Stream& stream) {
+      return backend.all_ids_valid(stream, checks);
+    };
+    if (call.run(all_valid)) trusted.emplace();
+  }
+  std::vector<TableGrad> grads;
+  grads.reserve(lists.size());
+  for (const GivenRows& list : lists) {
+    grads.push_back(TableGradAccess::of(
+        gradient_terms(call_on(list), list.values, list.rows, list.height, {})));
+  }
+  return grads;
 }
 
 SparseRows sparse_sum(const Call& call, const RowTerms& terms) {
@@ -144,22 +179,16 @@ std::vector<SparseRows> sparse_grads(std::span<const Tensor> tables,
   expect_one_each(kOp, tables, grads);
   if (tables.empty()) return {};
   const Call first(kOp, "the first table", tables[0], Takes::floats);
-  std::vector<TableTerms> work;
-  std::vector<bool> has_terms;
-  for (size_t i = 0; i < tables.size(); ++i) {
-    first.expect_device("a table", tables[i]);
-    const Call call(kOp, "table", tables[i], Takes::floats);
-    TableTerms terms = TableGradAccess::terms_for(call, tables[i], grads[i]);
-    has_terms.push_back(!terms.empty());
-    if (!terms.empty()) work.push_back(std::move(terms));
-  }
+  const std::vector<TableTerms> terms = terms_by_table(first, kOp, tables, grads);
+  std::vector<TableTerms> work = terms;
+  std::erase(work, TableTerms());
   const std::vector<MergedRows> merged = merge(first, work);
   std::vector<SparseRows> sums;
   sums.reserve(tables.size());
   for (size_t i = 0, next = 0; i < tables.size(); ++i) {
     const Dims& shape = tables[i].shape();
-    sums.push_back(has_terms[i] ? SparseRowsAccess::from_merged(merged[next++], shape[0])
-                                : no_rows({kOp, "table", tables[i], Takes::floats}, shape));
+    sums.push_back(terms[i].empty() ? no_rows({kOp, "table", tables[i], Takes::floats}, shape)
+                                    : SparseRowsAccess::from_merged(merged[next++], shape[0]));
   }
   return sums;
 }
@@ -169,7 +198,8 @@ std::vector<Tensor> dense_grads(std::span<const Tensor> tables, std::span<const 
   expect_one_each(kOp, tables, grads);
   if (tables.empty()) return {};
   const Call call(kOp, "table", tables[0], Takes::floats);
-  if (call.async() != nullptr) return scatter_each(kOp, call, tables, grads);
+  if (call.async() != nullptr)
+    return scatter_each(call, tables, terms_by_table(call, kOp, tables, grads));
   if (tables.size() == 1) {
     const TableTerms terms = TableGradAccess::terms_for(call, tables[0], grads[0]);
     if (terms.size() == 1) return {dense_sum(call, *terms[0])};

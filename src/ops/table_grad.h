@@ -12,6 +12,16 @@ struct TableGradAccess {
   static TableTerms terms_for(const Call& call, const Tensor& table, const TableGrad& grad);
 };
 
+/// A gradient as a framework holds it: values[i] is a term of the row rows[i].
+struct GivenRows {
+  Tensor rows;
+  Tensor values;
+  int64_t height;
+};
+
+/// As `TableGrad::of_lookup` for each list, but without a copy of its rows, so not for keeping.
+std::vector<TableGrad> borrow_rows(std::span<const GivenRows> lists);
+
 /// The [height, D] sum of one list of terms.
 Tensor dense_sum(const Call& call, const RowTerms& terms);
 /// Its rows that have terms, ascending and unique.

@@ -1,6 +1,7 @@
 # The host emulation under tests/ builds these same files, all but sort.cu.
 set(host_sources backend.cpp faults.cpp runtime.cpp)
-set(kernels find_keys gather long_runs map pool reduce row_grads runs screen update upload)
+set(kernels
+  distinct find_keys gather long_runs map pool pool_dots reduce row_grads runs screen update upload)
 list(TRANSFORM kernels APPEND .cu OUTPUT_VARIABLE kernel_sources)
 add_library(rowkit_cuda_sources INTERFACE)
 set_target_properties(rowkit_cuda_sources PROPERTIES FILES "${host_sources};${kernel_sources}")

@@ -74,6 +74,10 @@ class CudaBackend final : public Backend, public AsyncOps {
     cuda::reduce(open(stream), sweep);
   }
 
+  bool all_ids_valid(const Stream& stream, std::span<const IdCheck> lists) override {
+    return cuda::all_ids_valid(open(stream), lists);
+  }
+
   void product_pair(const Stream& stream, const Sweep& sweep) override {
     if (sweep.sums()) return reduce(stream, sweep);
     Backend::product_pair(stream, sweep);
@@ -92,6 +96,10 @@ class CudaBackend final : public Backend, public AsyncOps {
   void scatter_tables(const Stream& stream, std::span<const TableTerms> tables,
                       std::span<const Tensor> outs) override {
     cuda::scatter_tables(open(stream), tables, outs);
+  }
+
+  std::optional<DistinctIds> find_distinct(const Stream& stream, const ShardedIds& batch) override {
+    return cuda::find_distinct(open(stream), batch);
   }
 
   std::vector<MergedRows> merge_rows(const Stream& stream,

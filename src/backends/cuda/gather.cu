@@ -1,66 +1,81 @@
-// Plain lookup.
+// Plain lookup. It only moves bits, so it takes each row as words, the widest that its layout
+// allows.
 #include "backends/cuda/divisor.cuh"
 #include "backends/cuda/rows.cuh"
 
 namespace rowkit::cuda {
 namespace {
 
+/// The columns of both matrices are words.
 struct GatherPlan {
   Matrix table;
   Matrix out;
   Integers ids;
   IdBounds bounds;
-  int64_t width;
-  Divisor packs_per_row;
-  int64_t packs;
+  Divisor words_per_row;
+  int64_t words;
 };
 
-/// T is an unsigned integer of the elements' size.
-template <class T, bool kWhole>
+/// Only a word that is one element may be unaligned.
+template <class Word, bool kAligned>
 ROWKIT_KERNEL void gather_kernel(const GatherPlan plan) {
   const int64_t stride = thread_count() * kInFlight;
-  for (int64_t first = int64_t{blockIdx.x} * kThreads * kInFlight + threadIdx.x; first < plan.packs;
+  for (int64_t first = int64_t{blockIdx.x} * kThreads * kInFlight + threadIdx.x; first < plan.words;
        first += stride) {
     std::array<int64_t, kInFlight> row;
     std::array<int64_t, kInFlight> column;
     std::array<int64_t, kInFlight> id;
-    std::array<Pack<T>, kInFlight> pack{};
+    std::array<Word, kInFlight> word{};
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) {
-      row[i] = lesser(first + i * kThreads, plan.packs - 1);
-      column[i] = plan.packs_per_row.split(row[i]) * kLanes<T>;
+      row[i] = lesser(first + i * kThreads, plan.words - 1);
+      column[i] = plan.words_per_row.split(row[i]);
       id[i] = plan.ids[row[i]];
     }
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) {
       if (!names_row(plan.bounds, id[i])) continue;
-      pack[i] = load<T, kWhole>(plan.table.at(id[i], column[i]), plan.table.step,
-                                lanes_within<T>(column[i], plan.width));
+      word[i] = load_one<Word, kAligned>(plan.table.at(id[i], column[i]));
     }
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) {
-      if (first + i * kThreads >= plan.packs) continue;
-      store<T, kWhole>(plan.out.at(row[i], column[i]), kBytes<T>,
-                       lanes_within<T>(column[i], plan.width), pack[i]);
+      if (first + i * kThreads >= plan.words) continue;
+      store_one<Word, kAligned>(plan.out.at(row[i], column[i]), word[i]);
     }
   }
+}
+
+bool is_aligned(const Matrix& rows, int bytes) {
+  return cuda::is_aligned(rows.data, rows.row_stride | rows.step, bytes);
+}
+
+/// Launches with the first of the words that the rows are made of, or else with single elements.
+template <class Word, class... Narrower>
+void gather_words(const Queue& queue, GatherPlan plan, int64_t rows, int64_t width, int element) {
+  constexpr int kWord = kBytes<Word>;
+  GatherPlan joined = plan;
+  joined.table.step = kWord == element ? plan.table.step : kWord;
+  joined.out.step = kWord;
+  const bool aligned = is_aligned(joined.table, kWord) && is_aligned(joined.out, kWord);
+  if constexpr (sizeof...(Narrower) > 0) {
+    const bool fits = aligned && plan.table.step == element && width * element % kWord == 0;
+    if (kWord != element && !fits)
+      return gather_words<Narrower...>(queue, plan, rows, width, element);
+  }
+  joined.words_per_row = Divisor(width * element / kWord);
+  joined.words = rows * (width * element / kWord);
+  launch(queue, aligned ? gather_kernel<Word, true> : gather_kernel<Word, kWord == kPackBytes>,
+         grid_for(queue, ceil_div(joined.words, kInFlight)), joined);
 }
 
 }  // namespace
 
 void gather(const Queue& queue, const Tensor& table, const Tensor& ids, int64_t padding,
             const Tensor& out) {
-  const int64_t width = table.shape()[1];
-  const int64_t packs = ceil_div(width, lanes_of(table.dtype()));
-  const GatherPlan plan{Matrix::of(table),           Matrix::of(out), Integers::of(ids),
-                        {table.shape()[0], padding}, width,           Divisor(packs),
-                        packs * ids.size()};
-  const bool whole = has_whole_packs(table) && has_whole_packs(out);
-  with_float_type(table.dtype(), [&](auto type) {
-    using T = Bits<decltype(type)>;
-    launch(queue, whole ? gather_kernel<T, true> : gather_kernel<T, false>,
-           grid_for(queue, ceil_div(plan.packs, kInFlight)), plan);
-  });
+  const GatherPlan plan{
+      Matrix::of(table), Matrix::of(out), Integers::of(ids), {table.shape()[0], padding}, {}, 0};
+  gather_words<uint4, uint64_t, uint32_t, uint16_t>(queue, plan, ids.size(), table.shape()[1],
+                                                    static_cast<int>(size_of(table.dtype())));
 }
 
 }  // namespace rowkit::cuda

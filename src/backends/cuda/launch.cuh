@@ -69,6 +69,13 @@ void launch_layers(const Queue& queue, Kernel kernel, const std::vector<T>& item
 ROWKIT_DEVICE int64_t thread_index() { return int64_t{blockIdx.x} * kThreads + threadIdx.x; }
 ROWKIT_DEVICE int64_t thread_count() { return int64_t{gridDim.x} * kThreads; }
 
+/// Starts an address on its way to the second-level cache, and holds no register meanwhile.
+ROWKIT_DEVICE void prefetch([[maybe_unused]] const void* address) {
+#ifdef __CUDA_ARCH__
+  asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
+#endif
+}
+
 template <class T>
 ROWKIT_DEVICE T lesser(T a, T b) {
   return a < b ? a : b;

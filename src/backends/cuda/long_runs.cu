@@ -15,11 +15,17 @@ ROWKIT_KERNEL void blocks_kernel(const Runs runs, int level) {
     const bool starts_run = block >= windows;
     const int64_t window = (starts_run ? block - windows : block) * span;
     const int64_t probe = starts_run ? lesser(window + span, runs.size) - 1 : window;
-    const int64_t run_start = runs.starts[runs.run_after[probe] - 1];
-    const int64_t run_end = runs.starts[runs.run_after[probe]];
+    // A run longer than a block reaches half a block to one side at least.
+    const uint64_t key = runs.key_at(probe);
+    const bool reaches_back = probe >= span / 2 && runs.key_at(probe - span / 2) == key;
+    const bool reaches_on = probe + span / 2 < runs.size && runs.key_at(probe + span / 2) == key;
+    if (key == kNoKey || (!reaches_back && !reaches_on)) continue;
+    const Run run = runs[runs.run_at(probe)];
+    const int64_t run_start = run.begin;
+    const int64_t run_end = run.end;
     if (run_end - run_start <= span || (run_start >= window) != starts_run) continue;
     const int64_t begin = window + (run_start & (span - 1));
-    if (begin >= run_end || runs.keys[probe] == kNoKey) continue;
+    if (begin >= run_end) continue;
     const int64_t end = lesser(begin + span, run_end);
     std::byte* row = runs.block_row(level, begin, starts_run);
     for (int64_t column = team.lane() * kLanes<T>; column < runs.width;

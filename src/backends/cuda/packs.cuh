@@ -6,6 +6,7 @@
 #include <cuda_fp16.h>
 
 #include <cstring>
+#include <tuple>
 #include <type_traits>
 
 #include "backends/cuda/launch.cuh"
@@ -79,14 +80,14 @@ ROWKIT_DEVICE int lanes_within(int64_t column, int64_t width) {
   return static_cast<int>(lesser<int64_t>(kLanes<T>, width - column));
 }
 
+/// What moves a T in one instruction.
 template <class T>
-using Bits =
-    std::conditional_t<sizeof(T) == 1, uint8_t,
-                       std::conditional_t<sizeof(T) == 2, uint16_t,
-                                          std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>>>;
+using Bits = std::tuple_element_t<std::countr_zero(sizeof(T)),
+                                  std::tuple<uint8_t, uint16_t, uint32_t, uint64_t, uint4>>;
 
+/// By value: nvcc would copy from a reference to device memory one byte at a time.
 template <class To, class From>
-ROWKIT_DEVICE To same_bits(const From& from) {
+ROWKIT_DEVICE To same_bits(From from) {
   static_assert(sizeof(To) == sizeof(From));
   To to;
   memcpy(&to, &from, sizeof(To));
@@ -104,25 +105,36 @@ inline bool has_whole_packs(const Tensor& rows) {
          is_aligned(rows.data(), rows.strides()[0], kPackBytes);
 }
 
-/// At any alignment.
-template <class T>
+/// At any alignment, unless `kAligned` promises that of T.
+template <class T, bool kAligned = false>
 ROWKIT_DEVICE T load_one(const std::byte* from) {
-  if (is_aligned(from, 0, kBytes<T>)) return same_bits<T>(*reinterpret_cast<const Bits<T>*>(from));
-  uint64_t bits = 0;
+  if constexpr (kAligned) {
+    return same_bits<T>(*reinterpret_cast<const Bits<T>*>(from));
+  } else {
+    if (is_aligned(from, 0, kBytes<T>)) return load_one<T, true>(from);
+    uint64_t bits = 0;
 #pragma unroll 1
-  for (int i = 0; i < kBytes<T>; ++i) bits |= uint64_t{static_cast<uint8_t>(from[i])} << (8 * i);
-  return same_bits<T>(static_cast<Bits<T>>(bits));
+    for (int i = 0; i < kBytes<T>; ++i) bits |= uint64_t{static_cast<uint8_t>(from[i])} << (8 * i);
+    return same_bits<T>(static_cast<Bits<T>>(bits));
+  }
 }
 
-template <class T>
+template <class T, bool kAligned = false>
 ROWKIT_DEVICE void store_one(std::byte* to, T value) {
   const auto bits = same_bits<Bits<T>>(value);
-  if (is_aligned(to, 0, kBytes<T>)) {
+  if constexpr (kAligned) {
     *reinterpret_cast<Bits<T>*>(to) = bits;
-    return;
-  }
+  } else {
+    if (is_aligned(to, 0, kBytes<T>)) return store_one<T, true>(to, value);
 #pragma unroll 1
-  for (int i = 0; i < kBytes<T>; ++i) to[i] = static_cast<std::byte>(uint64_t{bits} >> (8 * i));
+    for (int i = 0; i < kBytes<T>; ++i) to[i] = static_cast<std::byte>(uint64_t{bits} >> (8 * i));
+  }
+}
+
+/// Whether a pack that is not whole can still move two elements at a time, as at any even width.
+template <class T>
+ROWKIT_DEVICE bool has_pairs(const std::byte* address, int64_t step, int count) {
+  return step == kBytes<T> && is_aligned(address, count * kBytes<T>, 2 * kBytes<T>);
 }
 
 /// `count` elements, `step` bytes apart, then zeros. `kWhole` promises a whole, contiguous and
@@ -136,10 +148,18 @@ ROWKIT_DEVICE Pack<T, kCount> load(const std::byte* from, int64_t step, int coun
     return same_bits<Pack<T, kCount>>(words);
   } else {
     Pack<T, kCount> pack{};
+    if (has_pairs<T>(from, step, count)) {
+      Pack<Pack<T, 2>, kCount / 2> pairs{};
+#pragma unroll
+      for (int k = 0; k < kCount; k += 2) {
+        if (k < count) pairs[k / 2] = load_one<Pack<T, 2>, true>(from + k * kBytes<T>);
+      }
+      return same_bits<Pack<T, kCount>>(pairs);
+    }
     if (is_aligned(from, step, kBytes<T>)) {
 #pragma unroll
       for (int k = 0; k < kCount; ++k) {
-        if (k < count) pack[k] = same_bits<T>(*reinterpret_cast<const Bits<T>*>(from + k * step));
+        if (k < count) pack[k] = load_one<T, true>(from + k * step);
       }
       return pack;
     }
@@ -161,10 +181,15 @@ ROWKIT_DEVICE void store(std::byte* to, int64_t step, int count,
     const auto words = same_bits<std::array<uint4, kCount / kLanes<T>>>(pack);
 #pragma unroll
     for (int i = 0; i < kCount / kLanes<T>; ++i) reinterpret_cast<uint4*>(to)[i] = words[i];
+  } else if (has_pairs<T>(to, step, count)) {
+#pragma unroll
+    for (int k = 0; k < kCount; k += 2) {
+      if (k < count) store_one<Pack<T, 2>, true>(to + k * kBytes<T>, {pack[k], pack[k + 1]});
+    }
   } else if (is_aligned(to, step, kBytes<T>)) {
 #pragma unroll
     for (int k = 0; k < kCount; ++k) {
-      if (k < count) *reinterpret_cast<Bits<T>*>(to + k * step) = same_bits<Bits<T>>(pack[k]);
+      if (k < count) store_one<T, true>(to + k * step, pack[k]);
     }
   } else {
 #pragma unroll 1

@@ -35,18 +35,10 @@ ROWKIT_KERNEL void sums_kernel(const Runs runs, const Destination to) {
 /// ends[t] = the number of runs that belong to the tables up to t.
 ROWKIT_KERNEL void table_ends_kernel(const Runs runs, int64_t tables, int64_t* ends) {
   for (int64_t table = thread_index(); table < tables; table += thread_count()) {
-    int64_t low = 0;
-    int64_t high = runs.size;
-    while (low < high) {
-      const int64_t middle = (low + high) / 2;
-      const uint64_t key = runs.keys[middle];
-      if (key != kNoKey && runs.table_of(key) <= table) {
-        low = middle + 1;
-      } else {
-        high = middle;
-      }
-    }
-    ends[table] = low == 0 ? 0 : runs.run_after[low - 1];
+    ends[table] = runs.count_while([&](int32_t start) {
+      const uint64_t key = runs.key_at(start);
+      return key != kNoKey && runs.table_of(key) <= table;
+    });
   }
 }
 

@@ -1,8 +1,6 @@
 // Tables and lists of ids, as kernels see them.
 #pragma once
 
-#include <cmath>
-
 #include "backends/cuda/packs.cuh"
 
 namespace rowkit::cuda {
@@ -45,12 +43,5 @@ struct Matrix {
     return data + row * row_stride + column * step;
   }
 };
-
-/// What a bag's sum is divided by.
-template <class V>
-ROWKIT_DEVICE V bag_divisor(PoolMode mode, int64_t members) {
-  if (members == 0 || (mode != PoolMode::mean && mode != PoolMode::sqrt)) return 1;
-  return mode == PoolMode::mean ? static_cast<V>(members) : std::sqrt(static_cast<V>(members));
-}
 
 }  // namespace rowkit::cuda

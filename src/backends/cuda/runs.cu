@@ -1,9 +1,7 @@
 // Turns lists of terms into keys, sorts them, and finds the runs.
-#include <limits>
+#include <utility>
 
 #include "backends/cuda/runs.cuh"
-#include "backends/cuda/sort.h"
-#include "core/message.h"
 
 namespace rowkit::cuda {
 namespace {
@@ -16,69 +14,58 @@ struct Part {
   int64_t first_slot;
   const std::byte* values;
   int64_t values_stride;
-  /// Null if each id is a bag.
-  const int64_t* offsets;
-  int64_t bags;
+  int64_t id_count;
+  /// Its offsets are null if each id is a bag.
+  Intervals bags;
   const void* weights;
   const std::byte* winners;
   int64_t winners_stride;
+  /// By bag, where the mode needs that number: how many of its ids are padding.
+  uint32_t* paddings;
   PoolMode mode;
-  /// For the Team that takes a bag.
-  int team_shift;
+
+  /// Calls `visit(position, bag)` for this thread's share of the ids.
+  template <class Visit>
+  ROWKIT_DEVICE void for_each_id(const Visit& visit) const {
+    const bool has_bags = bags.offsets != nullptr;
+    const int64_t end = has_bags ? bags.end() : id_count;
+    for (int64_t i = (has_bags ? bags.begin() : 0) + thread_index(); i < end; i += thread_count()) {
+      visit(i, has_bags ? bags.holding(i) : i);
+    }
+  }
 };
 
-/// What each of a bag's ids gets of its gradient, weights aside.
-template <class V>
-ROWKIT_DEVICE V share_in_bag(const Part& part, const Team& team, int64_t begin, int64_t end) {
-  if (part.mode != PoolMode::mean && part.mode != PoolMode::sqrt) return 1;
-  int64_t members = end - begin;
-  if (part.bounds.padding != kNoPadding) {
-    members = 0;
-    for (int64_t i = begin + team.lane(); i < end; i += team.size()) {
-      members += part.ids[i] != part.bounds.padding ? 1 : 0;
-    }
-    members = team.sum(members);
-  }
-  return 1 / bag_divisor<V>(part.mode, members);
-}
-
-/// Slots that get no term keep kNoKey.
-template <class T>
-ROWKIT_KERNEL void keys_kernel(const __grid_constant__ Layers<Part> parts, uint64_t* keys,
-                               uint32_t* slots, Term* terms) {
+ROWKIT_KERNEL void paddings_kernel(const __grid_constant__ Layers<Part> parts) {
   const Part& part = parts.items[blockIdx.y];
-  const Team team(part.team_shift);
-  for (int64_t bag = team.index(); bag < part.bags; bag += team.count()) {
-    const int64_t begin = part.offsets == nullptr ? bag : part.offsets[bag];
-    const int64_t end = part.offsets == nullptr ? bag + 1 : part.offsets[bag + 1];
-    Term term{part.values + bag * part.values_stride, part.winners + bag * part.winners_stride,
-              share_in_bag<Computed<T>>(part, team, begin, end)};
-    for (int64_t i = begin + team.lane(); i < end; i += team.size()) {
-      const int64_t id = part.ids[i];
-      if (!names_row(part.bounds, id)) continue;
-      if (part.weights != nullptr) term.share = widen(static_cast<const T*>(part.weights)[i]);
-      if (part.winners != nullptr) term.share = static_cast<double>(i - begin);
-      const int64_t slot = part.first_slot + i;
-      keys[slot] = part.table_key | static_cast<uint64_t>(id);
-      slots[slot] = static_cast<uint32_t>(slot);
-      terms[slot] = term;
-    }
-  }
+  if (part.paddings == nullptr) return;
+  part.for_each_id([&](int64_t i, int64_t bag) {
+    if (part.ids[i] == part.bounds.padding) atomicAdd(&part.paddings[bag], 1U);
+  });
 }
 
-ROWKIT_KERNEL void heads_kernel(const uint64_t* keys, int64_t size, int64_t* heads) {
-  for (int64_t i = thread_index(); i < size; i += thread_count()) {
-    heads[i] = i == 0 || keys[i] != keys[i - 1] ? 1 : 0;
-  }
+template <class T>
+ROWKIT_DEVICE double share_in_bag(const Part& part, int64_t position, int64_t bag) {
+  if (part.weights != nullptr) return widen(static_cast<const T*>(part.weights)[position]);
+  if (part.winners != nullptr) return static_cast<double>(position - part.bags.offsets[bag]);
+  if (!divides_by_count(part.mode)) return 1;
+  const int64_t members = part.bags.offsets[bag + 1] - part.bags.offsets[bag] -
+                          (part.paddings == nullptr ? 0 : part.paddings[bag]);
+  return 1 / bag_divisor<Computed<T>>(part.mode, members);
 }
 
-ROWKIT_KERNEL void starts_kernel(const int64_t* run_after, int64_t size, int32_t* starts) {
-  for (int64_t i = thread_index(); i < size; i += thread_count()) {
-    if (i == 0) starts[0] = 0;
-    if (i + 1 == size || run_after[i + 1] != run_after[i]) {
-      starts[run_after[i]] = static_cast<int32_t>(i + 1);
-    }
-  }
+template <class T, class Key>
+ROWKIT_KERNEL void keys_kernel(const __grid_constant__ Layers<Part> parts, Pairs<Key> pairs,
+                               Term* terms, const std::byte** winners) {
+  const Part& part = parts.items[blockIdx.y];
+  part.for_each_id([&](int64_t i, int64_t bag) {
+    const int64_t id = part.ids[i];
+    const int64_t slot = part.first_slot + i;
+    pairs.keys[slot] = static_cast<Key>(
+        names_row(part.bounds, id) ? part.table_key | static_cast<uint64_t>(id) : kNoKey);
+    pairs.values[slot] = static_cast<uint32_t>(slot);
+    terms[slot] = {part.values + bag * part.values_stride, share_in_bag<T>(part, i, bag)};
+    if (winners != nullptr) winners[slot] = part.winners + bag * part.winners_stride;
+  });
 }
 
 Part part_of(const RowTerms& terms, uint64_t table_key, int64_t first_slot) {
@@ -89,10 +76,9 @@ Part part_of(const RowTerms& terms, uint64_t table_key, int64_t first_slot) {
   part.first_slot = first_slot;
   part.values = terms.values.data();
   part.values_stride = terms.values.strides()[0];
-  part.bags = terms.ids.size();
+  part.id_count = terms.ids.size();
   if (terms.bags) {
-    part.offsets = terms.bags->offsets.data<int64_t>();
-    part.bags = terms.bags->count();
+    part.bags = intervals_of(*terms.bags);
     part.mode = terms.bags->mode;
     if (terms.bags->weights) part.weights = terms.bags->weights->data();
   }
@@ -115,30 +101,34 @@ class SlotMap {
         !parts_.empty() && parts_.back().table_key == table_key ? &parts_.back() : nullptr;
     auto range = std::ranges::find_if(ranges_, [&](const Range& taken) {
       if (!windowed || taken.batch != batch) return false;
-      if (std::ranges::find(taken.windows, part.offsets) != taken.windows.end()) return false;
+      if (std::ranges::find(taken.windows, part.bags.offsets) != taken.windows.end()) return false;
       return before == nullptr || before->first_slot < taken.first ||
-             (before->first_slot == taken.first && before->offsets < part.offsets);
+             (before->first_slot == taken.first && before->bags.offsets < part.bags.offsets);
     });
     if (range == ranges_.end()) {
-      range = ranges_.insert(range, {batch, size_, terms.ids.size(), 0, {}});
+      range = ranges_.insert(range, {batch, size_, terms.ids.size(), {}});
       size_ += terms.ids.size();
     }
-    range->windows.push_back(part.offsets);
-    range->bags += part.bags;
+    range->windows.push_back(part.bags.offsets);
     part.first_slot = range->first;
     parts_.push_back(part);
   }
 
   int64_t size() const { return size_; }
+  const std::vector<Part>& parts() const { return parts_; }
 
-  /// Each with a team about as large as its batch's bags.
-  std::vector<Part> parts() const {
-    std::vector<Part> all = parts_;
-    for (Part& part : all) {
-      const Range& range = *std::ranges::lower_bound(ranges_, part.first_slot, {}, &Range::first);
-      part.team_shift = shift_for(range.size / std::max<int64_t>(range.bags, 1), kWarp);
+  /// Whether some slots may belong to no part: to features of other tables, or to bad offsets.
+  bool has_windows() const {
+    return std::ranges::any_of(ranges_, [](const Range& range) { return range.batch != nullptr; });
+  }
+
+  /// About as many as the largest part has.
+  int64_t ids_per_part() const {
+    int64_t most = 0;
+    for (const Range& range : ranges_) {
+      most = std::max(most, ceil_div(range.size, std::ssize(range.windows)));
     }
-    return all;
+    return most;
   }
 
  private:
@@ -147,7 +137,6 @@ class SlotMap {
     const void* batch;
     int64_t first;
     int64_t size;
-    int64_t bags;
     std::vector<const int64_t*> windows;
   };
 
@@ -186,40 +175,41 @@ std::vector<TableGroup> form_groups(const Queue& queue, std::span<const TableTer
   return groups;
 }
 
-void sort_terms(const Queue& queue, const SlotMap& map, TableGroup& group) {
-  const int64_t size = map.size();
-  if (size > std::numeric_limits<int32_t>::max()) {
-    fail<DeviceError>("there are ", size, " ids to sum, expected fewer than 2^31 on CUDA");
+void count_paddings(const Queue& queue, std::vector<Part>& parts, int64_t threads,
+                    Workspace& workspace) {
+  const auto counted_bags = [](const Part& part) {
+    return divides_by_count(part.mode) && part.bounds.padding != kNoPadding ? part.bags.count : 0;
+  };
+  int64_t bags = 0;
+  for (const Part& part : parts) bags += counted_bags(part);
+  if (bags == 0) return;
+  auto* paddings = workspace.array<uint32_t>(bags);
+  queue.fill(paddings, 0, bags * int64_t{sizeof(uint32_t)});
+  for (Part& part : parts) {
+    if (counted_bags(part) > 0) part.paddings = std::exchange(paddings, paddings + part.bags.count);
   }
-  auto* terms = group.workspace.array<Term>(size);
-  auto* sorted_keys = group.workspace.array<uint64_t>(size);
-  auto* sorted_slots = group.workspace.array<uint32_t>(size);
-  auto* starts = group.workspace.array<int32_t>(size + 1);
-  // The unsorted keys and slots lie together, to be filled at once. The runs' numbers follow them.
-  auto* keys = group.workspace.array<uint64_t>(size + ceil_div(size, 2));
-  auto* slots = reinterpret_cast<uint32_t*>(keys + size);
-  auto* run_after = reinterpret_cast<int64_t*>(keys);
-  queue.fill(keys, 0xFF, size * int64_t{sizeof(*keys) + sizeof(*slots)});
+  launch_layers(queue, paddings_kernel, parts, threads);
+}
 
-  const std::vector<Part> parts = map.parts();
-  int64_t threads = 0;
-  for (const Part& part : parts) threads = std::max(threads, part.bags << part.team_shift);
-  with_float_type(group.dtype, [&](auto type) {
-    launch_layers(queue, keys_kernel<decltype(type)>, parts, threads, keys, slots, terms);
-  });
+void sort_terms(const Queue& queue, const SlotMap& map, int bits, TableGroup& group) {
+  const int64_t size = map.size();
+  std::vector<Part> parts = map.parts();
+  const bool has_max =
+      std::ranges::any_of(parts, [](const Part& part) { return part.winners != nullptr; });
   Runs& runs = group.runs;
-  sort_pairs(queue, keys, slots, static_cast<int32_t>(size),
-             key_bits(runs.id_bits, group.tables.size()), sorted_keys, sorted_slots);
-  launch(queue, heads_kernel, grid_for(queue, size), sorted_keys, size, run_after);
-  inclusive_sum(queue, run_after, size);
-  launch(queue, starts_kernel, grid_for(queue, size), run_after, size, starts);
-
-  runs.size = size;
-  runs.keys = sorted_keys;
-  runs.slots = sorted_slots;
-  runs.run_after = run_after;
-  runs.starts = starts;
-  runs.terms = terms;
+  const auto write = [&]<class Key>(Pairs<Key> pairs) {
+    auto* terms = group.workspace.array<Term>(size);
+    auto* winners = has_max ? group.workspace.array<const std::byte*>(size) : nullptr;
+    runs.terms = terms;
+    runs.winners = winners;
+    if (map.has_windows()) queue.fill(pairs.keys, 0xFF, size * (kBytes<Key> + kBytes<uint32_t>));
+    count_paddings(queue, parts, map.ids_per_part(), group.workspace);
+    with_float_type(group.dtype, [&](auto type) {
+      launch_layers(queue, keys_kernel<decltype(type), Key>, parts, map.ids_per_part(), pairs,
+                    terms, winners);
+    });
+  };
+  static_cast<SortedKeys&>(runs) = sort_keys(queue, group.workspace, size, bits, write);
   runs.team_shift = shift_for(ceil_div(runs.width, lanes_of(group.dtype)), kWarp);
 }
 
@@ -234,8 +224,11 @@ std::vector<TableGroup> sort_into_runs(const Queue& queue, std::span<const Table
         map.add(*terms, number << group.runs.id_bits);
       }
     }
-    sort_terms(queue, map, group);
-    sum_long_runs(queue, group);
+    const bool merged = std::ranges::all_of(group.tables, [&](size_t table) {
+      return tables[table].size() == 1 && tables[table][0]->merged;
+    });
+    sort_terms(queue, map, merged ? 0 : key_bits(group.runs.id_bits, group.tables.size()), group);
+    if (!merged) sum_long_runs(queue, group);
   }
   return groups;
 }

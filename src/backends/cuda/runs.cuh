@@ -1,14 +1,13 @@
 // The terms of many tables' gradients, sorted into runs: one for each row of each table.
 #pragma once
 
-#include "backends/cuda/rows.cuh"
+#include "backends/cuda/bags.cuh"
+#include "backends/cuda/sorted_keys.cuh"
 
 namespace rowkit::cuda {
 
-struct Term {
+struct alignas(kPackBytes) Term {
   const std::byte* row;
-  /// Null, or in the mode max the bag's row of `RowTerms::winners`.
-  const std::byte* winners;
   /// What the row is scaled by, or in the mode max the id's place in its bag.
   double share;
 };
@@ -21,23 +20,16 @@ inline constexpr uint64_t kNoKey = ~uint64_t{0};
 inline constexpr int kBlockShift = 6;
 
 struct Run {
-  int64_t begin;
-  int64_t end;
+  int32_t begin;
+  int32_t end;
   uint64_t key;
 };
 
-struct Runs {
-  /// The number of sorted positions.
-  int64_t size;
-  /// By position: the table's number, then `id_bits` bits of id.
-  const uint64_t* keys;
-  /// By position: an index into `terms`.
-  const uint32_t* slots;
-  /// By position: its run's number, from 1.
-  const int64_t* run_after;
-  /// By run, and one more.
-  const int32_t* starts;
+/// A key is the table's number, then `id_bits` bits of id. A slot indexes `terms` and `winners`.
+struct Runs : SortedKeys {
   const Term* terms;
+  /// Null if no feature has the mode max. Else null, or the bag's row of `RowTerms::winners`.
+  const std::byte* const* winners;
   /// Rows of the sums of blocks, in the compute type; see `block_row`.
   std::byte* blocks;
   int64_t block_stride;
@@ -46,9 +38,8 @@ struct Runs {
   /// For a Team whose lanes take the packs of a row.
   int team_shift;
 
-  ROWKIT_DEVICE int64_t count() const { return run_after[size - 1]; }
   ROWKIT_DEVICE Run operator[](int64_t run) const {
-    return {starts[run], starts[run + 1], keys[starts[run]]};
+    return {starts[run], starts[run + 1], key_at(starts[run])};
   }
   ROWKIT_DEVICE int64_t table_of(uint64_t key) const {
     return static_cast<int64_t>(key >> id_bits);
@@ -94,40 +85,60 @@ inline dim3 grid_for_runs(const Queue& queue, const Runs& runs) {
   return grid_for(queue, runs.size << runs.team_shift);
 }
 
+/// What a term adds to one pack.
+template <class T>
+ROWKIT_DEVICE Values<T> share_of(const Runs& runs, uint32_t slot, double share, const Pack<T>& pack,
+                                 int64_t column) {
+  Values<T> values{};
+  const std::byte* winners = runs.winners == nullptr ? nullptr : runs.winners[slot];
+  if (winners == nullptr) {
+#pragma unroll
+    for (int k = 0; k < kLanes<T>; ++k)
+      values[k] = widen(pack[k]) * static_cast<Computed<T>>(share);
+    return values;
+  }
+  const Winner<T>* places = reinterpret_cast<const Winner<T>*>(winners) + column;
+#pragma unroll
+  for (int k = 0; k < kLanes<T>; ++k) {
+    if (column + k < runs.width && places[k] == static_cast<Winner<T>>(share)) {
+      values[k] = widen(pack[k]);
+    }
+  }
+  return values;
+}
+
 /// One pack of the sum of the terms at positions [begin, end).
 template <class T, bool kWhole>
-ROWKIT_DEVICE Values<T> sum_terms(const Runs& runs, int64_t begin, int64_t end, int64_t column) {
-  using Index = std::make_signed_t<Bits<Computed<T>>>;
+ROWKIT_DEVICE Values<T> sum_terms(const Runs& runs, uint32_t begin, uint32_t end, int64_t column) {
   const int count = lanes_within<T>(column, runs.width);
+  const auto read = [&](const Term& term) {
+    return load<T, kWhole>(term.row + column * kBytes<T>, kBytes<T>, count);
+  };
   Values<T> sum{};
+  // Most runs in a large table have one term.
+  if (end - begin == 1) {
+    const uint32_t slot = runs.slots[begin];
+    const Term term = runs.terms[slot];
+    const Values<T> values = share_of<T>(runs, slot, term.share, read(term), column);
+#pragma unroll
+    for (int k = 0; k < kLanes<T>; ++k) sum[k] += values[k];
+    return sum;
+  }
 #pragma unroll 1
-  for (int64_t first = begin; first < end; first += kInFlight) {
+  for (uint32_t first = begin; first < end; first += kInFlight) {
+    std::array<uint32_t, kInFlight> slot;
     std::array<Term, kInFlight> term;
-    std::array<Pack<T>, kInFlight> packs{};
+    std::array<Pack<T>, kInFlight> packs;
 #pragma unroll
-    for (int i = 0; i < kInFlight; ++i)
-      term[i] = runs.terms[runs.slots[lesser(first + i, end - 1)]];
+    for (int i = 0; i < kInFlight; ++i) slot[i] = runs.slots[lesser(first + i, end - 1)];
 #pragma unroll
-    for (int i = 0; i < kInFlight; ++i) {
-      if (first + i < end)
-        packs[i] = load<T, kWhole>(term[i].row + column * kBytes<T>, kBytes<T>, count);
-    }
+    for (int i = 0; i < kInFlight; ++i) term[i] = runs.terms[slot[i]];
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) packs[i] = read(term[i]);
     std::array<Values<T>, kInFlight> values{};
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) {
-      if (first + i >= end) continue;
-      if (term[i].winners == nullptr) {
-        const auto share = static_cast<Computed<T>>(term[i].share);
-#pragma unroll
-        for (int k = 0; k < kLanes<T>; ++k) values[i][k] = widen(packs[i][k]) * share;
-        continue;
-      }
-      const auto place = static_cast<Index>(term[i].share);
-      const Index* winners = reinterpret_cast<const Index*>(term[i].winners) + column;
-#pragma unroll
-      for (int k = 0; k < kLanes<T>; ++k) {
-        if (k < count && winners[k] == place) values[i][k] = widen(packs[i][k]);
-      }
+      if (first + i < end) values[i] = share_of<T>(runs, slot[i], term[i].share, packs[i], column);
     }
     add_terms(sum, values);
   }
@@ -138,7 +149,10 @@ ROWKIT_DEVICE Values<T> sum_terms(const Runs& runs, int64_t begin, int64_t end, 
 template <class T, bool kWhole>
 ROWKIT_DEVICE Values<T> sum_part(const Runs& runs, int level, int64_t run_start, int64_t begin,
                                  int64_t end, int64_t column) {
-  if (level == 0) return sum_terms<T, kWhole>(runs, begin, end, column);
+  if (level == 0) {
+    return sum_terms<T, kWhole>(runs, static_cast<uint32_t>(begin), static_cast<uint32_t>(end),
+                                column);
+  }
   const int64_t span = int64_t{1} << (level * kBlockShift);
   Values<T> sum{};
 #pragma unroll 1

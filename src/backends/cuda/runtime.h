@@ -52,10 +52,9 @@ class Queue {
   /// These two wait, and so refuse to run under capture, which leaves the capture intact.
   void download(void* host, const void* from, int64_t bytes) const;
   void wait() const;
-
- private:
   void expect_no_capture() const;
 
+ private:
   Stream stream_;
   DeviceScope scope_;
   int multiprocessors_ = 0;

@@ -62,6 +62,13 @@ ROWKIT_KERNEL void offsets_kernel(const Cuts cuts, const Alarm alarm) {
   }
 }
 
+ROWKIT_DEVICE void check_ids(Integers ids, int64_t begin, int64_t end, IdBounds bounds,
+                             const Alarm& alarm) {
+  for (int64_t i = begin + thread_index(); i < end; i += thread_count()) {
+    if (is_bad(bounds, ids[i])) return alarm.raise(FaultKind::id, i, ids[i], bounds.height);
+  }
+}
+
 /// After bad offsets, this empties every bag instead.
 ROWKIT_KERNEL void ids_kernel(const __grid_constant__ Layers<IdBounds> features, Integers ids,
                               const Cuts cuts, const Alarm alarm) {
@@ -78,10 +85,18 @@ ROWKIT_KERNEL void ids_kernel(const __grid_constant__ Layers<IdBounds> features,
     end = cuts.offsets[(feature + 1) * cuts.bags_per_feature];
   }
   if (alarm.verdict == nullptr && alarm.blocked == nullptr) return;
-  const IdBounds bounds = features.items[blockIdx.y];
-  for (int64_t i = begin + thread_index(); i < end; i += thread_count()) {
-    if (is_bad(bounds, ids[i])) return alarm.raise(FaultKind::id, i, ids[i], bounds.height);
-  }
+  check_ids(ids, begin, end, features.items[blockIdx.y], alarm);
+}
+
+struct List {
+  Integers ids;
+  int64_t count;
+  IdBounds bounds;
+};
+
+ROWKIT_KERNEL void lists_kernel(const __grid_constant__ Layers<List> lists, const Alarm alarm) {
+  const List& list = lists.items[blockIdx.y];
+  check_ids(list.ids, 0, list.count, list.bounds, alarm);
 }
 
 void queue_checks(const Queue& queue, const Screening& batch, const Alarm& alarm) {
@@ -112,33 +127,51 @@ void queue_checks(const Queue& queue, const Screening& batch, const Alarm& alarm
                 Integers::of(batch.ids), cuts, alarm);
 }
 
-}  // namespace
-
-bool screen(const Queue& queue, const Screening& batch, Callback<> meanwhile) {
-  Alarm alarm{};
-  const bool has_work = batch.bags || (batch.ids.size() > 0 && batch.reporting != Reporting::never);
-  if (!has_work || batch.reporting != Reporting::now) {
-    if (batch.reporting == Reporting::later) {
-      alarm.blocked = Faults::of(queue).blocked();
-      alarm.report = Faults::of(queue).report();
-      batch.op.copy(alarm.op.data(), alarm.op.size() - 1);
-    }
-    if (has_work) queue_checks(queue, batch, alarm);
-    meanwhile();
-    return true;
-  }
-
+/// Waits for the checks that `queue_them(alarm)` queues, but not for the work of `meanwhile`.
+bool passes(const Queue& queue, Callback<const Alarm&> queue_them, Callback<> meanwhile) {
   // If anything here throws, the verdict is not given back: a kernel may still write it.
   Faults& faults = Faults::of(queue);
   const Verdict verdict = faults.borrow_verdict();
-  alarm.verdict = verdict.failed;
-  queue_checks(queue, batch, alarm);
+  queue_them(Alarm{verdict.failed, nullptr, nullptr, {}});
   check(cudaEventRecord(verdict.done, queue.handle()), "cudaEventRecord");
   meanwhile();
   check(cudaEventSynchronize(verdict.done), "cudaEventSynchronize");
   const bool passed = *verdict.failed == 0;
   faults.give_back(verdict);
   return passed;
+}
+
+}  // namespace
+
+bool screen(const Queue& queue, const Screening& batch, Callback<> meanwhile) {
+  const bool has_work = batch.bags || (batch.ids.size() > 0 && batch.reporting != Reporting::never);
+  if (has_work && batch.reporting == Reporting::now) {
+    return passes(queue, [&](const Alarm& alarm) { queue_checks(queue, batch, alarm); }, meanwhile);
+  }
+  Alarm alarm{};
+  if (batch.reporting == Reporting::later) {
+    alarm.blocked = Faults::of(queue).blocked();
+    alarm.report = Faults::of(queue).report();
+    batch.op.copy(alarm.op.data(), alarm.op.size() - 1);
+  }
+  if (has_work) queue_checks(queue, batch, alarm);
+  meanwhile();
+  return true;
+}
+
+bool all_ids_valid(const Queue& queue, std::span<const IdCheck> checks) {
+  if (checks.empty()) return true;
+  queue.expect_no_capture();
+  std::vector<List> lists;
+  int64_t longest = 0;
+  for (const auto& [ids, height, padding] : checks) {
+    lists.push_back({Integers::of(ids), ids.size(), {height, padding}});
+    longest = std::max(longest, ids.size());
+  }
+  const auto queue_them = [&](const Alarm& alarm) {
+    launch_layers(queue, lists_kernel, lists, longest, alarm);
+  };
+  return passes(queue, queue_them, [] {});
 }
 
 }  // namespace rowkit::cuda

@@ -143,6 +143,17 @@ ROWKIT_DEVICE void update_pack(const Target& target, int64_t id, int64_t column,
   if (rule == Rule::adam) store_values<T, kWhole>(state[1], in_state, count, second);
 }
 
+/// So that a pack's weights and state arrive while its gradient is summed.
+template <class T>
+ROWKIT_DEVICE void prefetch_pack(const Target& target, int64_t id, int64_t column, int64_t width) {
+  const int64_t in_state = (id * width + column) * kBytes<Computed<T>>;
+  prefetch(target.table.at(id, column));
+  if (target.rule == Rule::sgd) return;
+  const bool is_rowwise = target.rule == Rule::rowwise_adagrad;
+  prefetch(target.state[0] + (is_rowwise ? id * kBytes<Computed<T>> : in_state));
+  if (target.rule == Rule::adam) prefetch(target.state[1] + in_state);
+}
+
 /// Adds the team's mean square to the row's sum, and returns what its gradient is scaled by.
 template <class V>
 ROWKIT_DEVICE V rowwise_scale(const Target& target, const Team& team, int64_t id, int64_t width,
@@ -175,6 +186,7 @@ ROWKIT_KERNEL void update_kernel(const Runs runs, const Target* targets) {
       V squares = 0;
       for (int64_t column = team.lane() * kLanes<T>; column < runs.width; column += stride) {
         if (pass == 0 || !is_rowwise || runs.width > stride) {
+          prefetch_pack<T>(target, id, column, runs.width);
           sum = sum_run<T, kWhole>(runs, begin, end, column);
         }
 #pragma unroll

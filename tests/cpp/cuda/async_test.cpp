@@ -3,6 +3,7 @@
 
 #include "core/async_ops.h"
 #include "cuda/fixture.h"
+#include "ops/table_grad.h"
 
 namespace rowkit::test {
 namespace {
@@ -48,6 +49,14 @@ TEST_F(Streams, OnlyTheCheckAndTheCountOfRowsAreWaitedFor) {
   EXPECT_EQ(waits_in([&] { adam.step(grads[0]); }), 0);
   EXPECT_EQ(waits_in([&] { sum(mul(tile(out, {2, 1}), 2)); }), 0);
   EXPECT_EQ(out.to_vector<float>(), (Floats{4, 20, 0, 2, 10, 3}));
+}
+
+TEST_F(Streams, TheRowsOfManyGradientsShareOneWait) {
+  std::vector<GivenRows> lists(40, {ints({2, 0}), column({1, 2}), 3});
+  borrow_rows(lists);
+  EXPECT_EQ(waits_in([&] { borrow_rows(lists); }), 1);
+  lists.back().rows = ints({2, 3});
+  EXPECT_THROW(borrow_rows(lists), IndexError);
 }
 
 TEST_F(Streams, KeysAndRowNumbersStayOnTheDevice) {

@@ -1,4 +1,6 @@
 // Sizes at which this back end changes its plan, against the CPU's results.
+#include <numeric>
+
 #include "cuda/fixture.h"
 #include "support/placed.h"
 #include "support/random.h"
@@ -42,6 +44,38 @@ TEST_F(Limits, RunsThatEndRoundABlock) {
   EXPECT_EQ(
       lookup_grad(column(Floats(ids.size(), 1)), ints(ids), std::ssize(counts)).to_vector<float>(),
       counts);
+}
+
+TEST_F(Limits, BagsThatEndRoundASegment) {
+  const std::vector<int64_t> lengths{127, 128, 129, 0, 129, 1, 255, 256, 257, 0, 0, 129, 640, 2};
+  const int64_t count = std::reduce(lengths.begin(), lengths.end());
+  Random random("segments");
+  const Array ids = random.ids({count}, 300);
+  const std::array arrays{random.wholes(DType::float32, {300, 12}),
+                          random.wholes(DType::float32, {300, 4})};
+  for (const PoolMode mode : {PoolMode::sum, PoolMode::max}) {
+    const auto pool_on = [&](Device device) {
+      const std::vector tables{to_tensor(arrays[0], device), to_tensor(arrays[1], device)};
+      const std::vector<Feature> features{{0, mode}, {1, mode, 7}};
+      const FeatureBatch batch{to_tensor(ids, device), Tensor::from(lengths).to(device),
+                               BagFormat::lengths};
+      const Tensor out = pool_features(tables, features, batch);
+      const auto grads = dense_grads(tables, pool_features_grad(out, tables, features, batch));
+      return std::array{to_array(out).values, to_array(grads[0]).values, to_array(grads[1]).values};
+    };
+    EXPECT_EQ(pool_on(kGpu), pool_on({}));
+  }
+}
+
+TEST_F(Limits, KeysRoundThirtyTwoBits) {
+  for (const int bits : {30, 31, 32, 33}) {
+    const int64_t height = (int64_t{1} << bits) - 1;
+    const Tensor ids = ints({height - 1, 5, 0, height - 1});
+    const SparseRows sum =
+        sparse_lookup_grad(column({1, 2, 4, 8}), ids, height, {.padding_idx = 5});
+    EXPECT_EQ(sum.rows().to_vector<int64_t>(), (std::vector<int64_t>{0, height - 1}));
+    EXPECT_EQ(sum.values().to_vector<float>(), (Floats{4, 9}));
+  }
 }
 
 TEST_F(Limits, TablesWhoseKeysDoNotFitOneSort) {

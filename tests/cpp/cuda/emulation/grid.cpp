@@ -39,6 +39,9 @@ struct Block {
   std::deque<Fiber> fibers;
   std::vector<Fiber*> idle;
   std::vector<Parked> at_barrier;
+  /// Of the predicates at the barrier that is filling, and at the one before.
+  bool any_arrived_true = false;
+  bool any_released_true = false;
   /// A stack, so that released threads get further ahead.
   std::vector<Parked> ready;
   std::array<Lane, 1024> lanes;
@@ -79,6 +82,7 @@ void run_block() {
       block.idle.pop_back();
     } else if (block.at_barrier.size() == block.size) {
       block.ready.swap(block.at_barrier);
+      block.any_released_true = std::exchange(block.any_arrived_true, false);
       continue;
     } else {
       die("some threads wait at a barrier or a shuffle that others never reach");
@@ -126,7 +130,10 @@ uint64_t shuffle(unsigned mask, uint64_t value, int source) {
 
 }  // namespace emulation
 
-void __syncthreads() {  // NOLINT(bugprone-reserved-identifier)
-  emulation::block.at_barrier.push_back({emulation::block.running, threadIdx.x});
-  emulation::block.running->yield();
+int __syncthreads_or(int predicate) {  // NOLINT(bugprone-reserved-identifier)
+  using emulation::block;
+  block.any_arrived_true |= predicate != 0;
+  block.at_barrier.push_back({block.running, threadIdx.x});
+  block.running->yield();
+  return block.any_released_true ? 1 : 0;
 }

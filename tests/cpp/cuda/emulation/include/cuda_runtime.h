@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <functional>
 #include <tuple>
+#include <utility>
 
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming, performance-enum-size)
 
@@ -108,7 +109,8 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(
   });
 }
 
-void __syncthreads();
+int __syncthreads_or(int predicate);
+inline void __syncthreads() { __syncthreads_or(0); }
 inline void __threadfence_system() {}
 
 template <class T>
@@ -127,6 +129,10 @@ inline int atomicCAS(int* word, int expected, int desired) {
   const int old = *word;
   if (old == expected) *word = desired;
   return old;
+}
+
+inline unsigned atomicAdd(unsigned* word, unsigned added) {
+  return std::exchange(*word, *word + added);
 }
 
 inline uint64_t __umul64hi(uint64_t a, uint64_t b) {
