@@ -2,17 +2,14 @@
 
 import ctypes
 import functools
-import hashlib
-import os
-import shlex
 import statistics
-import subprocess
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import torch
 
+from bench import native
 from bench.contest import Ceiling, Contestant, time_calls
 from bench.data import CACHE_LINE, MB, Array, Rows, empty
 
@@ -21,22 +18,10 @@ OUT_OF_CACHE = 128 * MB
 COPY_BYTES = 256 * MB
 PREFETCH_DISTANCES = (0, 8, 32, 96)
 
-SOURCE = Path(__file__).with_suffix(".cpp")
-BUILD = SOURCE.parent.parent / "build" / "bench"
-FLAGS = ["-std=c++20", "-O3", "-march=native", "-shared", "-fPIC"]
-
 
 @functools.cache
 def library() -> ctypes.CDLL:
-    digest = hashlib.sha256(SOURCE.read_bytes()).hexdigest()[:16]
-    target = BUILD / f"ceilings-{digest}.so"
-    if not target.exists():
-        BUILD.mkdir(parents=True, exist_ok=True)
-        partial = target.with_suffix(f".{os.getpid()}")
-        compiler = shlex.split(os.environ.get("CXX", "c++"))
-        subprocess.run([*compiler, *FLAGS, SOURCE, "-o", partial], check=True)
-        partial.replace(target)
-    return ctypes.CDLL(str(target))
+    return native.load(Path(__file__).with_suffix(".cpp"), "-O3", "-march=native")
 
 
 @functools.cache

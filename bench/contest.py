@@ -22,7 +22,7 @@ MIN_ROUNDS = 5
 MAX_ROUNDS = 51
 HOPELESS = 3  # a rival whose best time is this many times another's median is dropped
 
-TOLERANCE = {torch.float32: 2e-3, torch.bfloat16: 2e-2}
+TOLERANCE = {torch.float64: 1e-9, torch.float32: 2e-3, torch.float16: 4e-3, torch.bfloat16: 2e-2}
 CHECK_CHUNK = 1 << 18
 
 
@@ -71,9 +71,14 @@ def rivals(mode: str, contestants: Sequence[Contestant]) -> list[Contestant]:
 
 
 def median_seconds(contest: Contest, budget: float) -> dict[Contestant, float]:
+    """`time_in_turns`, once the contestants are seen to agree."""
+    check_agreement(contest, contest.draw(np.random.default_rng(1)))
+    return time_in_turns(contest, budget)
+
+
+def time_in_turns(contest: Contest, budget: float) -> dict[Contestant, float]:
     """Each contestant's time for one call, from rounds that take about `budget` seconds in all."""
     rng = np.random.default_rng(0)
-    check_agreement(contest, contest.draw(rng))
     loops = contest.ceiling.loops if contest.ceiling else []
     samples: dict[Contestant, list[float]] = {
         c: [] for c in (*contest.ours, *contest.peers, *loops)
@@ -154,10 +159,12 @@ def agree(actual: torch.Tensor, expected: torch.Tensor) -> bool:
     """Close, relative to each element or to its neighbours, since a sum may cancel."""
     if actual.shape != expected.shape or actual.dtype != expected.dtype:
         return False
+    if not expected.is_floating_point():
+        return torch.equal(actual, expected)
     tolerance = TOLERANCE[expected.dtype]
     chunks = (t.reshape(-1).split(CHECK_CHUNK) for t in (actual, expected))
     return all(
         torch.equal(a, b)
-        or torch.allclose(a.float(), b.float(), tolerance, tolerance * float(b.abs().max()) / 4)
+        or torch.allclose(a.double(), b.double(), tolerance, tolerance * float(b.abs().max()) / 4)
         for a, b in zip(*chunks, strict=True)
     )

@@ -6,6 +6,7 @@ import platform
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 import rowkit as rk
@@ -26,6 +27,10 @@ cache can pass 100%. "out of cache" is the same against a bare loop that is time
 """
 
 Results = Mapping[str, Sequence[Result]]
+
+
+class Row(Protocol):
+    def cells(self) -> dict[str, str]: ...
 
 
 def environment(settings: Settings) -> dict[str, str]:
@@ -54,7 +59,7 @@ def heading(title: str, columns: Sequence[str], widths: Sequence[int]) -> str:
     return f"\n## {title}\n\n{line(columns, widths)}\n{line(['-' * w for w in widths], widths)}"
 
 
-def table(title: str, items: Sequence[Result | targets.Verdict]) -> str:
+def table(title: str, items: Sequence[Row]) -> str:
     if not items:
         return ""
     rows = [item.cells() for item in items]

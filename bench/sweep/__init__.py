@@ -1,0 +1,1 @@
+"""Workloads that nobody has tuned for, drawn from a seed. See `python -m bench.sweep --help`."""
