@@ -10,17 +10,21 @@ add_library(rowkit SHARED
   core/sweep.cpp
   core/tensor.cpp
   backends/cpu/backend.cpp
+  backends/cpu/block_copy.cpp
+  backends/cpu/block_terms.cpp
   backends/cpu/blocks.cpp
   backends/cpu/distinct.cpp
   backends/cpu/gather.cpp
   backends/cpu/group.cpp
   backends/cpu/id_ranges.cpp
   backends/cpu/map.cpp
+  backends/cpu/panel.cpp
   backends/cpu/pool.cpp
   backends/cpu/pool_dots.cpp
   backends/cpu/reduce.cpp
   backends/cpu/row_grads.cpp
   backends/cpu/row_sums.cpp
+  backends/cpu/row_totals.cpp
   backends/cpu/stage.cpp
   backends/cpu/sum_by_sorting.cpp
   backends/cpu/sum_by_tally.cpp
@@ -31,6 +35,7 @@ add_library(rowkit SHARED
   backends/cpu/simd/keys.cpp
   backends/cpu/simd/move.cpp
   backends/cpu/simd/pool.cpp
+  backends/cpu/simd/rearrange.cpp
   backends/cpu/simd/sum.cpp
   backends/cpu/simd/sum_terms.cpp
   backends/cpu/simd/targets.cpp

@@ -1,23 +1,32 @@
 #include "backends/cpu/blocks.h"
 
 #include <algorithm>
+#include <cstdlib>
+#include <functional>
 #include <numeric>
 
+#include "backends/cpu/simd/kernels.h"
 #include "core/layout.h"
 
 namespace rowkit::cpu {
+namespace {
 
-Extents inner_box(const Axes& axes, int64_t elements) {
-  Extents box = Extents::filled(axes.size(), 1);
-  int64_t size = 1;
+int64_t volume_before(const Extents& box, int axis) {
+  return std::reduce(box.begin(), box.begin() + axis, int64_t{1}, std::multiplies{});
+}
+
+/// Lengthens a box from its innermost axis outwards, to at most `elements`.
+Extents grown(Extents box, const Axes& axes, int64_t elements) {
+  int64_t size = volume(box);
   for (int i = axes.size() - 1; i >= 0; --i) {
     const int64_t extent = axes[i].extent;
+    if (box[i] > 1) size /= box[i];
     if (extent * size > elements) {
       // Where possible a block is whole cache lines, so that the next one starts aligned too.
       constexpr int64_t kLineElements = 32;
       const int64_t room = elements / size;
-      const int64_t unit = kLineElements / std::gcd(size, kLineElements);
-      box[i] = room >= unit ? room / unit * unit : room;
+      const int64_t unit = kLineElements / std::gcd(size / volume_before(box, i), kLineElements);
+      box[i] = std::max(box[i], room >= unit ? room / unit * unit : room);
       break;
     }
     box[i] = extent;
@@ -26,20 +35,87 @@ Extents inner_box(const Axes& axes, int64_t elements) {
   return box;
 }
 
-Blocking::Blocking(const Sweep& sweep, const Extents& box) : sweep_(sweep), box_(box) {
+}  // namespace
+
+int64_t volume(const Extents& box) { return volume_before(box, box.size()); }
+
+Extents inner_box(const Axes& axes, int64_t elements) {
+  return grown(Extents::filled(axes.size(), 1), axes, elements);
+}
+
+Extents box_within(const Axes& axes, Slot slot, int64_t bytes) {
+  Extents box;
+  for (const auto& [extent, stride] : axes) {
+    const int64_t step = std::abs(stride[slot]);
+    box.push_back(step == 0 || step >= bytes ? 1 : std::min(extent, ceil_div(bytes, step)));
+  }
+  return box;
+}
+
+bool is_transposed(const Axes& axes, Slot slot, const Extents& box) {
+  bool takes_many_lines = false;
+  for (int i = axes.size() - 1; i >= 0; --i) {
+    const int64_t step = std::abs(axes[i].stride[slot]);
+    if (takes_many_lines && step != 0 && box[i] < axes[i].extent && box[i] * step < kLineBytes)
+      return true;
+    takes_many_lines = takes_many_lines || (step >= kLineBytes && box[i] > 1);
+  }
+  return false;
+}
+
+Extents tile_box(const Sweep& sweep) {
+  const int64_t elements = kBlockBytes / size_of(sweep.dtype);
+  const Extents box = inner_box(sweep.axes, elements);
+  for (const Slot slot : {kX, kY, kSecondY}) {
+    if (!is_transposed(sweep.axes, slot, box)) continue;
+    const Extents lines = box_within(sweep.axes, slot, 2 * kLineBytes);
+    // Elements that overlap each other can make it any size.
+    if (volume(lines) <= elements) return grown(lines, sweep.axes, elements);
+  }
+  return box;
+}
+
+void extend(std::vector<int64_t>& offsets, int64_t extent, int64_t stride) {
+  const size_t length = offsets.size();
+  offsets.resize(length * static_cast<size_t>(extent));
+  for (size_t i = length; i < offsets.size(); ++i) offsets[i] = offsets[i - length] + stride;
+}
+
+Blocking::Blocking(const Sweep& sweep, const Extents& box, Order order) : sweep_(sweep), box_(box) {
   const bool sums = sweep.sums();
   for (const bool fastest : {false, true}) {
     for (int i = 0; i < box.size(); ++i) {
       const auto& [extent, stride] = sweep.axes[i];
       const bool stays =
           sums ? stride[kOut] == 0 : stride[kX] == 0 && stride[kY] == 0 && stride[kSecondY] == 0;
-      if (box[i] == extent || stays != fastest) continue;
+      if (box[i] == extent || (stays && order == Order::reusing) != fastest) continue;
       const int64_t count = ceil_div(extent, box[i]);
       levels_.push_back({i, count, count * box[i] == extent ? -1 : count - 1});
       count_ *= count;
       if (sums && fastest) blocks_per_sum_ *= count;
     }
   }
+}
+
+Extents Blocking::corner(const Block& block) const {
+  Extents corner = Extents::filled(box_.size(), 0);
+  int64_t index = block.index;
+  for (int level = levels_.size() - 1; level >= 0; index /= levels_[level--].count) {
+    corner[levels_[level].axis] = index % levels_[level].count * box_[levels_[level].axis];
+  }
+  return corner;
+}
+
+Extents Blocking::consecutive_box(const Extents& least) const {
+  Extents box = box_;
+  bool started = false;
+  for (const Level& level : levels_) {
+    const int i = level.axis;
+    const int64_t extent = sweep_.axes[i].extent;
+    box[i] = started ? extent : std::min(extent, round_up(least[i], box_[i]));
+    started = started || box[i] > box_[i];
+  }
+  return box;
 }
 
 std::optional<int64_t> Blocking::column_stride(Slot slot) const {
@@ -70,7 +146,7 @@ bool Blocking::is_uniform(Slot slot) const {
 Blocking::Cursor::Cursor(const Blocking& blocking, int64_t index)
     : blocking_(blocking),
       indices_(Extents::filled(blocking.levels_.size(), 0)),
-      block_{blocking.sweep_.data, 0, 0} {
+      block_{blocking.sweep_.data, index, 0, 0} {
   for (int level = indices_.size() - 1; index > 0; --level) {
     move(level, index % blocking.levels_[level].count);
     index /= blocking.levels_[level].count;
@@ -80,6 +156,7 @@ Blocking::Cursor::Cursor(const Blocking& blocking, int64_t index)
 
 Block Blocking::Cursor::take() {
   const Block taken = block_;
+  ++block_.index;
   for (int level = indices_.size() - 1; level >= 0; --level) {
     const bool wraps = indices_[level] + 1 == blocking_.levels_[level].count;
     move(level, wraps ? 0 : indices_[level] + 1);

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <vector>
 
 #include "core/sweep.h"
 
@@ -15,11 +16,26 @@ inline constexpr int64_t kBlockBytes = 8192;
 
 using Extents = PerDimension<int64_t, 2 * kMaxRank>;
 
+int64_t volume(const Extents& box);
+
 /// The extents of a box of at most `elements`: whole inner axes, and part of the next one.
 Extents inner_box(const Axes& axes, int64_t elements);
 
+/// The extents of the box that holds an operand's elements within about `bytes` of its first.
+Extents box_within(const Axes& axes, Slot slot, int64_t bytes);
+
+/// Whether a box takes an operand from many cache lines, and leaves part of each to other boxes.
+bool is_transposed(const Axes& axes, Slot slot, const Extents& box);
+
+/// The box for a map: the inner one, or a tile that uses whole lines of a transposed input too.
+Extents tile_box(const Sweep& sweep);
+
+/// Repeats a list of offsets `extent` times, each time `stride` further on.
+void extend(std::vector<int64_t>& offsets, int64_t extent, int64_t stride);
+
 struct Block {
   std::array<std::byte*, kSlots> data;
+  int64_t index;
   int64_t size;
   /// Bit i is set if the block is the last along axis i, and shorter there than the others.
   uint32_t short_axes;
@@ -27,17 +43,27 @@ struct Block {
 
 class Blocking {
  public:
-  /// Blocks are numbered so that the axes that are summed over, or that only repeat the inputs,
-  /// vary fastest.
-  Blocking(const Sweep& sweep, const Extents& box);
+  enum class Order : uint8_t {
+    /// The axes that are summed over, or that only repeat the inputs, vary fastest.
+    reusing,
+    row_major,
+  };
+
+  Blocking(const Sweep& sweep, const Extents& box, Order order = Order::reusing);
 
   const Sweep& sweep() const { return sweep_; }
+  const Extents& box() const { return box_; }
   int64_t count() const { return count_; }
   /// How many consecutive blocks add to the same part of `out`.
   int64_t blocks_per_sum() const { return blocks_per_sum_; }
   int64_t extent(int axis, uint32_t short_axes) const {
     return (short_axes >> axis & 1) != 0 ? sweep_.axes[axis].extent % box_[axis] : box_[axis];
   }
+
+  /// Where in the sweep a block's first element is.
+  Extents corner(const Block& block) const;
+  /// The least box that is at least this one, and is made of consecutive blocks.
+  Extents consecutive_box(const Extents& least) const;
 
   /// Whether an operand's part of every block lies in row-major order with no gaps.
   bool is_contiguous(Slot slot) const;

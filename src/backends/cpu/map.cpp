@@ -1,8 +1,6 @@
 // Element-wise work over any broadcast pattern and any strides.
 #include <algorithm>
-#include <cstdlib>
 #include <cstring>
-#include <optional>
 
 #include "backends/cpu/primitives.h"
 #include "backends/cpu/simd/move.h"
@@ -12,36 +10,6 @@
 
 namespace rowkit::cpu {
 namespace {
-
-/// For an operand that takes a new cache line for each step of the innermost axis, an outer axis
-/// along which it does not.
-std::optional<int> transposed_axis(const Axes& axes) {
-  for (const Slot slot : {kX, kY, kSecondY}) {
-    if (axes.empty() || std::abs(axes.back().stride[slot]) < kLineBytes) continue;
-    for (int i = 0; i + 1 < axes.size(); ++i) {
-      const int64_t stride = std::abs(axes[i].stride[slot]);
-      if (stride != 0 && stride < kLineBytes) return i;
-    }
-  }
-  return std::nullopt;
-}
-
-Extents choose_box(const Sweep& sweep) {
-  const int64_t element = size_of(sweep.dtype);
-  const int64_t elements = kBlockBytes / element;
-  Extents box = inner_box(sweep.axes, elements);
-  const std::optional<int> across = transposed_axis(sweep.axes);
-  if (!across) return box;
-  // A tile that uses whole lines of both the transposed operand and the result.
-  const int64_t side =
-      std::min(sweep.axes[*across].extent, 2 * kLineBytes / std::max<int64_t>(element, 2));
-  if (box[*across] >= side) return box;
-  Axes others = sweep.axes;
-  others[*across].extent = 1;
-  box = inner_box(others, elements / side);
-  box[*across] = side;
-  return box;
-}
 
 /// The bytes of memory that the operands cover.
 int64_t touched_bytes(const Sweep& sweep) {
@@ -60,23 +28,20 @@ void copy_blocks(const Blocking& blocking, int64_t begin, int64_t end, Stores st
   const bool x_is_contiguous = blocking.is_contiguous(kX);
   const bool x_is_uniform = blocking.is_uniform(kX);
   StagedInput x(blocking, kX);
-  BlockCopy pack(blocking, kX, BlockCopy::Direction::pack);
-  BlockCopy unpack(blocking, kOut, BlockCopy::Direction::unpack);
+  BlockCopy copy(blocking, kOut, kX);
   const std::byte* previous = nullptr;
   Blocking::Cursor cursor(blocking, begin);
   for (int64_t i = begin; i < end; ++i) {
     const Block block = cursor.take();
     const Block& next = cursor.upcoming();
     std::byte* out = block.data[kOut];
-    if (!out_is_contiguous) {
-      unpack(out, x.read(block, next).data, block.short_axes);
-    } else if (stores == Stores::streaming) {
+    const bool is_repeat = block.data[kX] == previous && !x_is_uniform;
+    if (out_is_contiguous && stores == Stores::streaming) {
       stream_copy(out, x.read(block, next), block.size * element);
-    } else if ((block.data[kX] == previous && !x_is_uniform) || x_is_contiguous) {
+    } else if (out_is_contiguous && (is_repeat || x_is_contiguous)) {
       std::memcpy(out, x.read(block, next).data, static_cast<size_t>(block.size * element));
-
     } else {
-      pack(out, block.data[kX], block.short_axes);
+      copy(out, {block.data[kX], next.data[kX]}, block.short_axes);
     }
     previous = block.data[kX];
   }
@@ -101,7 +66,7 @@ void combine_blocks(const Blocking& blocking, MapOp op, int64_t begin, int64_t e
 }
 
 void map_blocks(MapOp op, const Sweep& sweep) {
-  const Blocking blocking(sweep, choose_box(sweep));
+  const Blocking blocking(sweep, tile_box(sweep));
   const Stores stores = blocking.count() == 1 ? Stores::cached : stores_for(touched_bytes(sweep));
   const bool plain = blocking.is_contiguous(kX) && blocking.is_contiguous(kOut);
   const int threads = threads_for(blocking.count() * kBlockBytes * (plain ? 2 : 3));

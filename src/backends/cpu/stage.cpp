@@ -1,7 +1,5 @@
 #include "backends/cpu/stage.h"
 
-#include <algorithm>
-#include <cstdlib>
 #include <cstring>
 #include <variant>
 
@@ -28,58 +26,12 @@ SecondOperand kind_of(const Blocking& blocking, Slot y) {
 
 }  // namespace
 
-void BlockCopy::operator()(std::byte* to, const std::byte* from, uint32_t short_axes) {
-  if (planned_for_ != short_axes) plan(short_axes);
-  run(0, to, from);
-}
-
-void BlockCopy::plan(uint32_t short_axes) {
-  const Axes& axes = blocking_.sweep().axes;
-  const int64_t element = size_of(blocking_.sweep().dtype);
-
-  // Innermost first, with neighbours joined.
-  PerDimension<Loop, 2 * kMaxRank> loops;
-  int64_t packed_stride = element;
-  for (int i = axes.size() - 1; i >= 0; --i) {
-    Loop loop{blocking_.extent(i, short_axes), packed_stride, axes[i].stride[slot_]};
-    if (loop.extent == 1) continue;
-    packed_stride *= loop.extent;
-    if (direction_ == Direction::unpack) std::swap(loop.to_stride, loop.from_stride);
-    if (!loops.empty() && loop.to_stride == loops.back().to_stride * loops.back().extent &&
-        loop.from_stride == loops.back().from_stride * loops.back().extent) {
-      loops.back().extent *= loop.extent;
-    } else {
-      loops.push_back(loop);
-    }
-  }
-
-  const Loop* inner = loops.begin();
-  const Loop* const end = loops.end();
-  const bool writes_run = inner != end && inner->to_stride == element;
-  const bool fills = writes_run && inner->from_stride == 0;
-  pieces_ = {1, element, 0, 0};
-  if (fills || (writes_run && inner->from_stride == element)) pieces_.bytes *= (inner++)->extent;
-  move_ = fills ? piece_filler(element, pieces_.bytes) : piece_copier(pieces_.bytes);
-
-  // The kernel takes the loop that reads most closely, among those long enough to be worth a call.
-  static constexpr int64_t kWorthACall = 16;
-  const Loop* chosen = std::max_element(inner, end, [](const Loop& a, const Loop& b) {
-    return std::pair(std::min(a.extent, kWorthACall), -std::abs(a.from_stride)) <
-           std::pair(std::min(b.extent, kWorthACall), -std::abs(b.from_stride));
-  });
-  if (chosen != end)
-    pieces_ = {chosen->extent, pieces_.bytes, chosen->to_stride, chosen->from_stride};
-  loops_.truncate(0);
-  for (const Loop* loop = end; loop != inner;) {
-    if (--loop != chosen) loops_.push_back(*loop);
-  }
-  planned_for_ = short_axes;
-}
-
-void BlockCopy::run(int loop, std::byte* to, const std::byte* from) const {
-  if (loop == loops_.size()) return move_(to, from, pieces_);
-  const auto [extent, to_stride, from_stride] = loops_[loop];
-  for (int64_t i = 0; i < extent; ++i) run(loop + 1, to + i * to_stride, from + i * from_stride);
+StagedInput::StagedInput(const Blocking& blocking, Slot slot)
+    : slot_(slot),
+      contiguous_(blocking.is_contiguous(slot)),
+      is_large_(volume(blocking.box()) * size_of(blocking.sweep().dtype) > kBlockBytes),
+      pack_(blocking, BlockCopy::kRun, slot) {
+  if (!contiguous_ && blocking.count() > 1) panel_ = Panel::of(blocking, slot);
 }
 
 BlockMap::BlockMap(const Blocking& blocking, MapOp op, Slot out, Slot y, Stores stores)
@@ -89,7 +41,7 @@ BlockMap::BlockMap(const Blocking& blocking, MapOp op, Slot out, Slot y, Stores 
       second_(kind_of(blocking, y)),
       stores_(stores),
       kernel_(binary_kernel(op, blocking.sweep().dtype, second_)),
-      unpack_(blocking, out, BlockCopy::Direction::unpack),
+      unpack_(blocking, out, BlockCopy::kRun),
       y_(blocking, y) {
   const Sweep& sweep = blocking.sweep();
   if (sweep.number) write_number(*sweep.number, sweep.dtype, number_.data());

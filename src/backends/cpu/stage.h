@@ -6,65 +6,38 @@
 #include <cstdint>
 #include <optional>
 
+#include "backends/cpu/block_copy.h"
 #include "backends/cpu/blocks.h"
+#include "backends/cpu/panel.h"
 #include "backends/cpu/simd/binary.h"
 #include "backends/cpu/simd/move.h"
 
 namespace rowkit::cpu {
 
-/// Copies between an operand's part of a block and a contiguous run.
-class BlockCopy {
- public:
-  enum class Direction : uint8_t { pack, unpack };
-
-  BlockCopy(const Blocking& blocking, Slot slot, Direction direction)
-      : blocking_(blocking), slot_(slot), direction_(direction) {}
-
-  void operator()(std::byte* to, const std::byte* from, uint32_t short_axes);
-
- private:
-  struct Loop {
-    int64_t extent;
-    int64_t to_stride;
-    int64_t from_stride;
-  };
-
-  void plan(uint32_t short_axes);
-  void run(int loop, std::byte* to, const std::byte* from) const;
-
-  const Blocking& blocking_;
-  Slot slot_;
-  Direction direction_;
-  std::optional<uint32_t> planned_for_;
-  /// The loops round `move_`, outermost first.
-  PerDimension<Loop, 2 * kMaxRank> loops_;
-  Pieces pieces_{};
-  MovePieces move_ = nullptr;
-};
-
 class StagedInput {
  public:
-  StagedInput(const Blocking& blocking, Slot slot)
-      : slot_(slot),
-        contiguous_(blocking.is_contiguous(slot)),
-        pack_(blocking, slot, BlockCopy::Direction::pack) {}
+  StagedInput(const Blocking& blocking, Slot slot);
 
   /// The operand itself if it is contiguous. A stretched operand that several blocks in a row
   /// share, such as a bias, is packed once for all of them.
   Run read(const Block& block, const Block& next) {
     const std::byte* from = block.data[slot_];
-    if (contiguous_) return {from, next.data[slot_]};
+    if (contiguous_) return {from, is_large_ ? from + kBlockBytes / 2 : next.data[slot_]};
+    if (panel_) return panel_->read(block);
     if (from != packed_from_ || block.short_axes != packed_short_axes_) {
-      pack_(buffer_.data(), from, block.short_axes);
+      pack_(buffer_.data(), {from, next.data[slot_]}, block.short_axes);
       packed_from_ = from;
       packed_short_axes_ = block.short_axes;
     }
-    return {buffer_.data(), next.data[slot_]};
+    return buffer_.data();
   }
 
  private:
   Slot slot_;
   bool contiguous_;
+  /// Whether the next block is too far ahead to prefetch.
+  bool is_large_;
+  std::optional<Panel> panel_;
   BlockCopy pack_;
   const std::byte* packed_from_ = nullptr;
   uint32_t packed_short_axes_ = 0;

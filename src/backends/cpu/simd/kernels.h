@@ -18,11 +18,13 @@ enum class Stores : uint8_t { cached, streaming };
 /// Orders this thread's streaming stores. Each thread calls it before it reports its share done.
 void finish_streaming();
 
-/// A contiguous input, and what to prefetch while reading it: the input that will follow.
+/// An input, and what to prefetch while reading it: the input that will follow.
 struct Run {
   Run() = default;
   Run(const std::byte* start) : data(start), next(start) {}
   Run(const std::byte* start, const std::byte* following) : data(start), next(following) {}
+
+  Run operator+(int64_t bytes) const { return {data + bytes, next + bytes}; }
 
   const std::byte* data = nullptr;
   const std::byte* next = nullptr;

@@ -15,6 +15,8 @@ namespace {
 /// length, else a second that overlaps the first. Only pieces longer than a cache line need a loop.
 template <int64_t kUnit, bool kExact>
 struct Cover {
+  static constexpr bool kIsWorthAPrefetch = kUnit >= kLineBytes / 4;
+
   static HWY_INLINE int64_t length(int64_t bytes) { return kExact ? kUnit : bytes; }
 
   /// Calls `move(offset, where it would be without the overlap)`.
@@ -73,21 +75,24 @@ auto with_cover(int64_t bytes, const F& f) {
 }
 
 template <class Piece>
-void copy_pieces(std::byte* to, const std::byte* from, const Pieces& pieces) {
+void copy_pieces(std::byte* to, Run from, const Pieces& pieces) {
   const auto [count, bytes, to_stride, from_stride] = pieces;
 #pragma GCC unroll 4
   for (int64_t i = 0; i < count; ++i) {
-    Piece::copy(to + i * to_stride, from + i * from_stride, bytes, [](int64_t) {});
+    const Run piece = from + i * from_stride;
+    Piece::copy(to + i * to_stride, piece.data, bytes, [&](int64_t offset) ROWKIT_LAMBDA {
+      if constexpr (Piece::kIsWorthAPrefetch) __builtin_prefetch(piece.next + offset);
+    });
   }
 }
 
 template <class Piece, class Element>
-void fill_pieces(std::byte* to, const std::byte* from, const Pieces& pieces) {
+void fill_pieces(std::byte* to, Run from, const Pieces& pieces) {
   const auto [count, bytes, to_stride, from_stride] = pieces;
 #pragma GCC unroll 2
   for (int64_t i = 0; i < count; ++i) {
     Element element;
-    std::memcpy(&element, from + i * from_stride, sizeof element);
+    std::memcpy(&element, from.data + i * from_stride, sizeof element);
     Piece::fill(to + i * to_stride, element, bytes);
   }
 }

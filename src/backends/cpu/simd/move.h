@@ -16,7 +16,7 @@ struct Pieces {
   int64_t to_stride;
   int64_t from_stride;
 };
-using MovePieces = void (*)(std::byte* to, const std::byte* from, const Pieces& pieces);
+using MovePieces = void (*)(std::byte* to, Run from, const Pieces& pieces);
 
 MovePieces piece_copier(int64_t bytes);
 /// Fills each piece with copies of the one element at its source.

@@ -13,8 +13,15 @@
 HWY_BEFORE_NAMESPACE();
 namespace rowkit::cpu::HWY_NAMESPACE {
 
-/// No chain of additions covers more vectors than this, which bounds the rounding error.
-inline constexpr int64_t kChainVectors = 64;
+template <class D>
+HWY_INLINE hn::Vec<D> add_in_pairs(hn::Vec<D> only) {
+  return only;
+}
+
+template <class D>
+HWY_INLINE hn::Vec<D> add_in_pairs(hn::Vec<D> a, hn::Vec<D> b, hn::Vec<D> c, hn::Vec<D> e) {
+  return hn::Add(hn::Add(a, b), hn::Add(c, e));
+}
 
 // `term(i)` gives the vector at element i, and `term(i, n)` its first n lanes and zeros.
 
@@ -24,9 +31,8 @@ HWY_INLINE hn::Vec<D> chain_partials(D d, int64_t begin, int64_t end, const Term
   constexpr int64_t kStep = kLanes<D>;
   auto partials = hn::Zero(d);
   for (; begin + 4 * kStep <= end; begin += 4 * kStep) {
-    partials =
-        hn::Add(partials, hn::Add(hn::Add(term(begin), term(begin + kStep)),
-                                  hn::Add(term(begin + 2 * kStep), term(begin + 3 * kStep))));
+    partials = hn::Add(partials, add_in_pairs<D>(term(begin), term(begin + kStep),
+                                                 term(begin + 2 * kStep), term(begin + 3 * kStep)));
   }
   for_each_vector(d, begin, end,
                   [&](auto... at) ROWKIT_LAMBDA { partials = hn::Add(partials, term(at...)); });
@@ -53,6 +59,17 @@ HWY_INLINE hn::Vec<D> transpose_add(D d, int64_t first, const Partials& partials
   }
 }
 
+/// Adds kCount vectors in the order in which `transpose_add` adds as many lanes.
+template <int64_t kCount, class D, class Partials>
+HWY_INLINE hn::Vec<D> add_in_tree([[maybe_unused]] D d, int64_t first, const Partials& partials) {
+  if constexpr (kCount == 1) {
+    return partials(first);
+  } else {
+    return hn::Add(add_in_tree<kCount / 2>(d, first, partials),
+                   add_in_tree<kCount / 2>(d, first + kCount / 2, partials));
+  }
+}
+
 /// Lane i is the total of the terms of row i, for i below `count`; the rows start at element
 /// `first`. A row's total does not depend on which lane it falls in.
 template <class D, class Term>
@@ -68,6 +85,8 @@ HWY_INLINE hn::Vec<D> term_totals(D d, int64_t first, int64_t count, int64_t wid
                       ? chain_partials(d, first, first + width, term)
                       : tree_partials(d, first, first + width, term);
   }
+  if (count == 1)
+    return transpose_add<kLanes<D>>(d, 0, [&](int64_t) ROWKIT_LAMBDA { return partials[0]; });
   for (int64_t i = count; i < kLanes<D>; ++i) partials[i] = hn::Zero(d);
   return transpose_add<kLanes<D>>(d, 0, [&](int64_t i) ROWKIT_LAMBDA { return partials[i]; });
 }
@@ -94,7 +113,7 @@ HWY_INLINE hn::Vec<D> row_totals(D d, const hn::TFromD<D>* rows, int64_t count, 
       return hn::Add(hn::Add(term(a), term(b)), term(c));
     case 4:
       hn::LoadInterleaved4(d, rows, a, b, c, e);
-      return hn::Add(hn::Add(term(a), term(b)), hn::Add(term(c), term(e)));
+      return add_in_pairs<D>(term(a), term(b), term(c), term(e));
     default:
       return term_totals(d, 0, count, width, [=](int64_t i, auto... lanes) ROWKIT_LAMBDA {
         return first_lanes(d, term(hn::LoadU(d, rows + i)), lanes...);

@@ -5,6 +5,7 @@
 #include <hwy/foreach_target.h>
 
 #include "backends/cpu/simd/row_totals-inl.h"
+#include "core/layout.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace rowkit::cpu::HWY_NAMESPACE {
@@ -49,9 +50,59 @@ void row_sums(std::byte* sums, Run x, Run y, int64_t rows, int64_t width) {
   });
 }
 
+/// Each lane of `chain_partials` is a vector of rows here, and a stretch of `sums`.
+template <class T>
+void row_sums_across(std::byte* sums, RowsAcross x, RowsAcross y, int64_t rows, int64_t width) {
+  using D = hn::ScalableTag<Computed<T>>;
+  constexpr int64_t kStep = kLanes<D>;
+  constexpr int64_t kSumBytes = kBytes<Computed<T>>;
+  const D d;
+  const int64_t stretch = round_up(rows, kStep) * kSumBytes;
+  const auto with_terms = [&](const auto& term_at) ROWKIT_LAMBDA {
+    const auto add_to_lane = [&](int64_t first, const auto&... terms) ROWKIT_LAMBDA {
+      std::byte* lane = sums + first % kStep * stretch;
+      for_each_vector(d, 0, rows, [&](int64_t i, auto... count) ROWKIT_LAMBDA {
+        const auto so_far = first < kStep ? hn::Zero(d) : load_bits(d, lane + i * kSumBytes);
+        store_bits(d, hn::Add(so_far, add_in_pairs<D>(terms(i, count...)...)),
+                   lane + i * kSumBytes);
+      });
+    };
+    int64_t done = 0;
+    for (; done + 4 * kStep <= width; done += 4 * kStep) {
+      for (int64_t i = done; i < done + kStep; ++i)
+        add_to_lane(i, term_at(i), term_at(i + kStep), term_at(i + 2 * kStep),
+                    term_at(i + 3 * kStep));
+    }
+    for (; done < width; ++done) add_to_lane(done, term_at(done));
+  };
+  const auto read = [&](RowsAcross from, int64_t term) ROWKIT_LAMBDA {
+    const std::byte* data = from.data + from.offsets[term];
+    const std::byte* next = from.data + from.offsets[HWY_MIN(term + 1, width - 1)];
+    return [=](int64_t i, auto... count) ROWKIT_LAMBDA {
+      __builtin_prefetch(next + i * kBytes<T>);
+      return load<T>(d, data + i * kBytes<T>, count...);
+    };
+  };
+  if (y.data == nullptr) {
+    with_terms([&](int64_t term) ROWKIT_LAMBDA { return read(x, term); });
+  } else {
+    with_terms([&](int64_t term) ROWKIT_LAMBDA {
+      return [a = read(x, term), b = read(y, term)](auto... at)
+                 ROWKIT_LAMBDA { return hn::Mul(a(at...), b(at...)); };
+    });
+  }
+  for (int64_t at = 0; at < stretch; at += kStep * kSumBytes) {
+    const auto lane = [&](int64_t i) ROWKIT_LAMBDA {
+      return i < width ? load_bits(d, sums + i * stretch + at) : hn::Zero(d);
+    };
+    store_bits(d, add_in_tree<kStep>(d, 0, lane), sums + at);
+  }
+}
+
 template <class T>
 void column_sums(std::byte* sums, Run x, Run y, int64_t outer, int64_t middle, int64_t inner) {
-  const hn::ScalableTag<Computed<T>> d;
+  using D = hn::ScalableTag<Computed<T>>;
+  const D d;
   with_term<T>(x, y, outer * middle * inner, [&](const auto& term) ROWKIT_LAMBDA {
     for (int64_t matrix = 0; matrix < outer; ++matrix) {
       for_each_vector(d, 0, inner, [&](int64_t column, auto... lanes) ROWKIT_LAMBDA {
@@ -60,7 +111,7 @@ void column_sums(std::byte* sums, Run x, Run y, int64_t outer, int64_t middle, i
         const auto row = [&](int64_t i) ROWKIT_LAMBDA { return term(at + i * inner, lanes...); };
         auto sum = row(0);
         for (at += inner; at + 3 * inner < end; at += 4 * inner) {
-          sum = hn::Add(sum, hn::Add(hn::Add(row(0), row(1)), hn::Add(row(2), row(3))));
+          sum = hn::Add(sum, add_in_pairs<D>(row(0), row(1), row(2), row(3)));
         }
         for (; at < end; at += inner) sum = hn::Add(sum, row(0));
         store_bits(d, sum, sums + (matrix * inner + column) * kBytes<Computed<T>>);
@@ -125,8 +176,14 @@ void round_sums(std::byte* out, const std::byte* sums, int64_t count) {
 
 SumKernels sum_kernels(DType dtype) {
   return with_number_type(dtype, []<class T>(T) {
-    return SumKernels{accumulate<T, false>, accumulate<T, true>, fold<Computed<T>>,
-                      row_sums<T>,          column_sums<T>,      round_sums<T>};
+    return SumKernels{kLanes<hn::ScalableTag<Computed<T>>>,
+                      accumulate<T, false>,
+                      accumulate<T, true>,
+                      fold<Computed<T>>,
+                      row_sums<T>,
+                      row_sums_across<T>,
+                      column_sums<T>,
+                      round_sums<T>};
   });
 }
 

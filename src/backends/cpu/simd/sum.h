@@ -13,7 +13,20 @@ inline constexpr int64_t kWidestInterleave = 4;
 /// Also bounds the rows in a block, and so the length of a chain of additions.
 inline constexpr int64_t kNarrowestColumns = 16;
 
+/// No chain of additions along a row covers more vectors than this, which bounds the rounding
+/// error.
+inline constexpr int64_t kChainVectors = 128;
+
+/// Rows that lie side by side: term i of the first is at `offsets[i]`, and that of each other row
+/// one element further.
+struct RowsAcross {
+  const std::byte* data;
+  const int64_t* offsets;
+};
+
 struct SumKernels {
+  /// In a vector of sums.
+  int64_t lanes;
   /// sums = x * y, or sums += x * y, with y left out if it is null.
   using Accumulate = void (*)(std::byte* sums, Run x, Run y, int64_t count);
   Accumulate start;
@@ -23,7 +36,10 @@ struct SumKernels {
   void (*fold)(std::byte* to, std::byte* from, int64_t outer, int64_t middle, int64_t inner);
   /// `start` and then `fold` of [rows, width, 1] in one pass; quicker above kWidestInterleave.
   void (*row_sums)(std::byte* sums, Run x, Run y, int64_t rows, int64_t width);
-  /// The same for [outer, middle, inner], with an inner of kNarrowestColumns or more.
+  /// The same bits, for a width of at most kChainVectors vectors. It needs room in `sums` for
+  /// `lanes` times the rows, rounded up to whole vectors.
+  void (*row_sums_across)(std::byte* sums, RowsAcross x, RowsAcross y, int64_t rows, int64_t width);
+  /// As `row_sums` for [outer, middle, inner], with an inner of kNarrowestColumns or more.
   void (*column_sums)(std::byte* sums, Run x, Run y, int64_t outer, int64_t middle, int64_t inner);
   /// Rounds sums to the dtype. `out` may be exactly `sums`.
   void (*round)(std::byte* out, const std::byte* sums, int64_t count);

@@ -1,0 +1,110 @@
+#include "backends/cpu/block_copy.h"
+
+#include <algorithm>
+#include <bitset>
+#include <cstdlib>
+#include <utility>
+
+namespace rowkit::cpu {
+
+void BlockCopy::operator()(std::byte* to, Run from, uint32_t short_axes) {
+  if (planned_for_ != short_axes) {
+    const Loops loops = joined_loops(short_axes);
+    loops_.truncate(0);
+    if (!plan_transposition(loops)) plan_pieces(loops);
+    planned_for_ = short_axes;
+  }
+  run(loops_.size(), to, from);
+}
+
+BlockCopy::Loops BlockCopy::joined_loops(uint32_t short_axes) const {
+  const Axes& axes = blocking_.sweep().axes;
+  Loops loops;
+  int64_t run_stride = size_of(blocking_.sweep().dtype);
+  for (int i = axes.size() - 1; i >= 0; --i) {
+    const Loop loop{blocking_.extent(i, short_axes), to_ ? axes[i].stride[*to_] : run_stride,
+                    from_ ? axes[i].stride[*from_] : run_stride};
+    if (loop.extent == 1) continue;
+    run_stride *= loop.extent;
+    if (!loops.empty() && loop.to_stride == loops.back().to_stride * loops.back().extent &&
+        loop.from_stride == loops.back().from_stride * loops.back().extent) {
+      loops.back().extent *= loop.extent;
+    } else {
+      loops.push_back(loop);
+    }
+  }
+  return loops;
+}
+
+bool BlockCopy::plan_transposition(const Loops& loops) {
+  const int64_t element = size_of(blocking_.sweep().dtype);
+  transpose_ = nullptr;
+  if (loops.size() < 2 || loops[0].from_stride == element || loops[0].from_stride == 0)
+    return false;
+
+  // A row of either matrix is as many loops as lie end to end in its array. Each element of it
+  // belongs to one row of the other matrix.
+  std::bitset<2 * kMaxRank> taken;
+  const auto lengthen = [&](int64_t Loop::* own, int64_t Loop::* other,
+                            std::vector<int64_t>& rows) {
+    constexpr size_t kLongEnough = 64;
+    for (int i = 0; i < loops.size() && rows.size() < kLongEnough; ++i) {
+      if (taken[i] || loops[i].*own != std::ssize(rows) * element) continue;
+      taken.set(i);
+      extend(rows, loops[i].extent, loops[i].*other);
+      return true;
+    }
+    return false;
+  };
+  from_rows_.assign(1, 0);
+  to_rows_.assign(1, 0);
+  for (bool longer = true; longer;) {
+    longer = lengthen(&Loop::from_stride, &Loop::to_stride, to_rows_);
+    if (to_rows_.size() == 1) return false;
+    longer = lengthen(&Loop::to_stride, &Loop::from_stride, from_rows_) || longer;
+  }
+  transpose_ = transposer(element, std::min(std::ssize(from_rows_), std::ssize(to_rows_)));
+  if (transpose_ == nullptr) return false;
+  for (int i = 0; i < loops.size(); ++i) {
+    if (!taken[i]) loops_.push_back(loops[i]);
+  }
+  return true;
+}
+
+void BlockCopy::plan_pieces(const Loops& loops) {
+  const int64_t element = size_of(blocking_.sweep().dtype);
+  const Loop* inner = loops.begin();
+  const Loop* const end = loops.end();
+  const bool writes_run = inner != end && inner->to_stride == element;
+  const bool fills = writes_run && inner->from_stride == 0;
+  pieces_ = {1, element, 0, 0};
+  if (fills || (writes_run && inner->from_stride == element)) pieces_.bytes *= (inner++)->extent;
+  move_ = fills ? piece_filler(element, pieces_.bytes) : piece_copier(pieces_.bytes);
+
+  // The kernel takes the loop that reads most closely, among those long enough to be worth a call.
+  static constexpr int64_t kWorthACall = 16;
+  const Loop* chosen = std::max_element(inner, end, [](const Loop& a, const Loop& b) {
+    return std::pair(std::min(a.extent, kWorthACall), -std::abs(a.from_stride)) <
+           std::pair(std::min(b.extent, kWorthACall), -std::abs(b.from_stride));
+  });
+  if (writes_run && inner == loops.begin() && inner->extent >= kWorthACall) {
+    if (const MovePieces pack = element_packer(element, inner->from_stride)) {
+      move_ = pack;
+      chosen = inner;
+    }
+  }
+  if (chosen != end)
+    pieces_ = {chosen->extent, pieces_.bytes, chosen->to_stride, chosen->from_stride};
+  for (; inner != end; ++inner) {
+    if (inner != chosen) loops_.push_back(*inner);
+  }
+}
+
+void BlockCopy::run(int loops, std::byte* to, Run from) const {
+  if (loops == 0)
+    return transpose_ ? transpose_(to, from, {from_rows_, to_rows_}) : move_(to, from, pieces_);
+  const auto [extent, to_stride, from_stride] = loops_[loops - 1];
+  for (int64_t i = 0; i < extent; ++i) run(loops - 1, to + i * to_stride, from + i * from_stride);
+}
+
+}  // namespace rowkit::cpu

@@ -1,0 +1,142 @@
+#include "backends/cpu/simd/rearrange.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/simd/rearrange.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backends/cpu/simd/lanes-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace rowkit::cpu::HWY_NAMESPACE {
+namespace {
+
+template <class Result, class F>
+Result with_element(int64_t bytes, const F& f) {
+  if (bytes == 2) return f(uint16_t{});
+  if (bytes == 4) return f(uint32_t{});
+  return bytes == 8 ? f(uint64_t{}) : nullptr;
+}
+
+/// Takes every kStep-th element, for a step of -1 or 2.
+template <class Element, int64_t kStep>
+void pack_elements(std::byte* to, Run from, const Pieces& pieces) {
+  using D = hn::ScalableTag<Element>;
+  constexpr int64_t kSize = kBytes<Element>;
+  constexpr int64_t kVector = kLanes<D> * kSize;
+  const D d;
+  const int64_t bytes = pieces.count * kSize;
+  if (bytes < kVector) {
+    for (int64_t at = 0; at < bytes; at += kSize)
+      std::memcpy(to + at, from.data + at * kStep, kSize);
+    return;
+  }
+  const auto pack = [&](int64_t at) ROWKIT_LAMBDA {
+    const std::byte* first = from.data + at * kStep;
+    const std::byte* last = first + (kVector - kSize) * kStep;
+    __builtin_prefetch(from.next + at * kStep);
+    if constexpr (kStep < 0) {
+      store_bits(d, hn::Reverse(d, load_bits(d, last)), to + at);
+    } else {
+      __builtin_prefetch(from.next + at * kStep + kVector);
+      // The second vector ends at the last element, as the gap after that may not be readable.
+      const auto low = load_bits(d, first);
+      const auto high = load_bits(d, last + kSize - kVector);
+      store_bits(d,
+                 hn::ConcatLowerLower(d, hn::ConcatOdd(d, high, high), hn::ConcatEven(d, low, low)),
+                 to + at);
+    }
+  };
+  for (int64_t at = 0; at < bytes - kVector; at += kVector) pack(at);
+  pack(bytes - kVector);
+}
+
+/// Dealing a square's elements into even and odd ones, once for each bit of a side, transposes it.
+template <class D, int64_t kRounds = kLanes<D>>
+HWY_INLINE void transpose_square(D d, Vectors<D, kLanes<D>>& rows) {
+  if constexpr (kRounds > 1) {
+    constexpr int64_t kHalf = kLanes<D> / 2;
+    Vectors<D, kLanes<D>> dealt;
+#pragma GCC unroll 8
+    for (int64_t i = 0; i < kHalf; ++i) {
+      dealt[i] = hn::ConcatEven(d, rows[2 * i + 1], rows[2 * i]);
+      dealt[kHalf + i] = hn::ConcatOdd(d, rows[2 * i + 1], rows[2 * i]);
+    }
+#pragma GCC unroll 16
+    for (int64_t i = 0; i < kLanes<D>; ++i) rows[i] = dealt[i];
+    transpose_square<D, kRounds / 2>(d, rows);
+  }
+}
+
+/// The last square along each side overlaps the one before, unless they fit exactly.
+template <class D>
+void transpose(std::byte* to, Run from, const Crossing& crossing) {
+  constexpr int64_t kSide = kLanes<D>;
+  constexpr int64_t kSize = kBytes<hn::TFromD<D>>;
+  constexpr int kToSecondLevel = 2;
+  const D d;
+  const int64_t* from_rows = crossing.from_rows.data();
+  const int64_t* to_rows = crossing.to_rows.data();
+  const int64_t last_j = std::ssize(crossing.from_rows) - kSide;
+  const int64_t last_i = std::ssize(crossing.to_rows) - kSide;
+  for (int64_t next_i = 0; next_i < last_i + kSide; next_i += kSide) {
+    for (int64_t next_j = 0; next_j < last_j + kSide; next_j += kSide) {
+      const int64_t i = HWY_MIN(next_i, last_i);
+      const int64_t j = HWY_MIN(next_j, last_j);
+      Vectors<D, kSide> rows;
+#pragma GCC unroll 16
+      for (int64_t k = 0; k < kSide; ++k) {
+        const int64_t offset = from_rows[j + k] + i * kSize;
+        // Rows a power of two apart would push each other out of the first level.
+        __builtin_prefetch(from.next + offset, 0, kToSecondLevel);
+        rows[k] = load_bits(d, from.data + offset);
+      }
+      transpose_square(d, rows);
+#pragma GCC unroll 16
+      for (int64_t k = 0; k < kSide; ++k) store_bits(d, rows[k], to + to_rows[i + k] + j * kSize);
+    }
+  }
+}
+
+template <class D>
+Transpose widest_transposer(int64_t shorter_side) {
+  constexpr int64_t kLeastSide = 4;
+  if (shorter_side >= kLanes<D>) return transpose<D>;
+  if constexpr (kLanes<D> > kLeastSide) return widest_transposer<hn::Half<D>>(shorter_side);
+  return nullptr;
+}
+
+}  // namespace
+
+MovePieces element_packer(int64_t element_bytes, int64_t from_stride) {
+  return with_element<MovePieces>(element_bytes, [&]<class Element>(Element) -> MovePieces {
+    if (from_stride == -element_bytes) return pack_elements<Element, -1>;
+    return from_stride == 2 * element_bytes ? pack_elements<Element, 2> : nullptr;
+  });
+}
+
+Transpose transposer(int64_t element_bytes, int64_t shorter_side) {
+  return with_element<Transpose>(element_bytes, [&]<class Element>(Element) {
+    // A larger square would not fit the registers.
+    return widest_transposer<hn::CappedTag<Element, 16>>(shorter_side);
+  });
+}
+
+}  // namespace rowkit::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace rowkit::cpu {
+
+HWY_EXPORT(element_packer);
+HWY_EXPORT(transposer);
+
+MovePieces element_packer(int64_t element_bytes, int64_t from_stride) {
+  return HWY_DYNAMIC_DISPATCH(element_packer)(element_bytes, from_stride);
+}
+
+Transpose transposer(int64_t element_bytes, int64_t shorter_side) {
+  return HWY_DYNAMIC_DISPATCH(transposer)(element_bytes, shorter_side);
+}
+
+}  // namespace rowkit::cpu
+#endif
