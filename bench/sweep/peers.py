@@ -143,9 +143,11 @@ def torch_pooled_grad(op: str, a: Arguments) -> Call:
     else:
         tracked(a)
     pool, scale = torch_pooled(a, sparse=a.get("sparse", False))
-    result, grad = pool(), a["grad"]
+    kept, grad = pool(), a["grad"]
 
     def backward() -> torch.Tensor:
+        # rowkit is given no record of where the maxima were, so both must find them.
+        result = torch.enable_grad()(pool)() if a.get("mode") == "max" else kept
         grads = result.grad_fn(grad if scale is None else grad * scale)
         found = grads[op == "pooled_weights_grad"] if isinstance(grads, tuple) else grads
         return found.coalesce() if found.is_sparse else found

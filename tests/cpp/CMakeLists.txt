@@ -65,6 +65,7 @@ rowkit_add_test_program(rowkit_conformance
   conformance/routing_test.cpp
   conformance/run_op_test.cpp
   conformance/streaming_test.cpp
+  conformance/strides_test.cpp
   conformance/sum_test.cpp
   conformance/table_grad_test.cpp
   conformance/tile_test.cpp)

@@ -63,7 +63,7 @@ bool BlockCopy::plan_transposition(const Loops& loops) {
     if (to_rows_.size() == 1) return false;
     longer = lengthen(&Loop::to_stride, &Loop::from_stride, from_rows_) || longer;
   }
-  transpose_ = transposer(element, std::min(std::ssize(from_rows_), std::ssize(to_rows_)));
+  transpose_ = transposer(element, {from_rows_, to_rows_});
   if (transpose_ == nullptr) return false;
   for (int i = 0; i < loops.size(); ++i) {
     if (!taken[i]) loops_.push_back(loops[i]);

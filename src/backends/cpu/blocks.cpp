@@ -118,13 +118,16 @@ Extents Blocking::consecutive_box(const Extents& least) const {
   return box;
 }
 
-std::optional<int64_t> Blocking::column_stride(Slot slot) const {
-  const int inner = box_.size() - 1;
-  if (inner < 1 || sweep_.axes[inner].stride[slot] != 0 || box_[inner] != sweep_.axes[inner].extent)
-    return std::nullopt;
-  if (std::any_of(box_.begin(), box_.end() - 2, [](int64_t extent) { return extent != 1; }))
-    return std::nullopt;
-  return sweep_.axes[inner - 1].stride[slot];
+bool Blocking::is_matrix() const {
+  const int rank = box_.size();
+  return rank >= 2 && box_.back() == sweep_.axes.back().extent &&
+         volume_before(box_, rank - 2) == 1;
+}
+
+bool Blocking::is_slab() const {
+  int i = box_.size() - 1;
+  while (i > 0 && box_[i] == sweep_.axes[i].extent) --i;
+  return i <= 0 || volume_before(box_, i) == 1;
 }
 
 bool Blocking::is_contiguous(Slot slot) const {
@@ -133,7 +136,7 @@ bool Blocking::is_contiguous(Slot slot) const {
     if (box_[i] != 1 && sweep_.axes[i].stride[slot] != stride) return false;
     stride *= box_[i];
   }
-  return true;
+  return is_slab();
 }
 
 bool Blocking::is_uniform(Slot slot) const {

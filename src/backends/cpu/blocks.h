@@ -5,7 +5,6 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <optional>
 #include <vector>
 
 #include "core/sweep.h"
@@ -65,14 +64,15 @@ class Blocking {
   /// The least box that is at least this one, and is made of consecutive blocks.
   Extents consecutive_box(const Extents& least) const;
 
+  /// Whether a block is cut along its outermost axis only, as an inner box is.
+  bool is_slab() const;
   /// Whether an operand's part of every block lies in row-major order with no gaps.
   bool is_contiguous(Slot slot) const;
   /// Whether it is one element.
   bool is_uniform(Slot slot) const;
 
-  /// The stride between rows of an operand that has one element for each row of a block, if it
-  /// does.
-  std::optional<int64_t> column_stride(Slot slot) const;
+  /// Whether a block spans only the two innermost axes, and all of the last.
+  bool is_matrix() const;
 
   class Cursor {
    public:

@@ -54,7 +54,8 @@ void combine_blocks(const Blocking& blocking, MapOp op, int64_t begin, int64_t e
     Blocking::Cursor cursor(blocking, begin);
     for (int64_t i = begin; i < end; ++i) {
       const Block block = cursor.take();
-      const Run run = x.read(block, cursor.upcoming());
+      const Run run = first.reads_rows_of_x() ? Run(block.data[kX], cursor.upcoming().data[kX])
+                                              : x.read(block, cursor.upcoming());
       first(block, cursor.upcoming(), run);
       also(block, cursor.upcoming(), run);
     }

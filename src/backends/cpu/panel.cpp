@@ -10,7 +10,7 @@ std::optional<Panel> Panel::of(const Blocking& blocking, Slot slot) {
   constexpr int64_t kInCacheBytes = int64_t{256} << 10;
   constexpr int64_t kMostBytes = int64_t{4} << 20;
   const Sweep& sweep = blocking.sweep();
-  if (!is_transposed(sweep.axes, slot, blocking.box())) return std::nullopt;
+  if (!is_transposed(sweep.axes, slot, blocking.box()) || !blocking.is_slab()) return std::nullopt;
   for (int64_t span = 4 * kLineBytes; span >= kLineBytes / 4; span /= 2) {
     const Extents box = blocking.consecutive_box(box_within(sweep.axes, slot, span));
     const int64_t bytes = volume(box) * size_of(sweep.dtype);

@@ -13,7 +13,8 @@ namespace rowkit::cpu {
 /// the rest. A panel is a row-major copy of all those blocks, for which each line is read once.
 class Panel {
  public:
-  /// None if the operand is not transposed, or if the blocks that share a line are too far apart.
+  /// None if the operand is not transposed, the blocks are tiles, or those that share a line are
+  /// too far apart.
   static std::optional<Panel> of(const Blocking& blocking, Slot slot);
 
   /// The operand's part of a block. It is valid until the next call.

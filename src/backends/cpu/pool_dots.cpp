@@ -13,7 +13,8 @@ namespace rowkit::cpu {
 
 void pool_dots(const PoolJob& job, const Tensor& out) {
   const TableRows table(job.table, job.ids.dtype(), job.padding);
-  const TableRows grad(job.pooled, DType::int64, kNoPadding);
+  const int64_t no_bag = job.bags.count();
+  const TableRows grad(job.pooled, DType::int64, no_bag);
   const SumKernels kernels = sum_kernels(out.dtype());
   const int64_t width = job.table.shape()[1];
   const int64_t row_bytes = table.row_bytes();
@@ -37,7 +38,7 @@ void pool_dots(const PoolJob& job, const Tensor& out) {
           for (int64_t i = 0; i < count; ++i) {
             while (offsets[bag + 1] <= first + i) ++bag;
             // Zeros on both sides, so that padding gives 0 even where the gradient is not finite.
-            bags[i] = id_at(ids, job.ids.dtype(), i) == job.padding ? kNoPadding : bag;
+            bags[i] = id_at(ids, job.ids.dtype(), i) == job.padding ? no_bag : bag;
           }
           table.gather({ids, count, end - first}, rows, row_bytes);
           grad.gather({bags.data(), count, 0}, grads, row_bytes);

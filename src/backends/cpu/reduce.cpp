@@ -195,11 +195,17 @@ class Pass {
 void reduce_to(DType out_dtype, const Sweep& sweep, int64_t longest_chain) {
   const std::optional<RowTotals> rows = RowTotals::of(sweep);
   if (!rows) return Pass(sweep, out_dtype, longest_chain).run();
-  if (rows->are_results()) return rows->write(sweep.data[kOut], out_dtype);
-  const DType sum_dtype = compute_dtype(sweep.dtype);
-  const Scratch<std::byte> totals(rows->count() * size_of(sum_dtype));
-  rows->write(totals.data(), sum_dtype);
-  reduce_to(out_dtype, rows->rest(totals.data(), sum_dtype), kLaterChain);
+  Sweep rest = rows->rest(sweep.data[kOut], out_dtype);
+  const auto stays_put = [](const Axis& axis) { return axis.stride[kOut] == axis.stride[kX]; };
+  if (std::ranges::all_of(rest.axes, stays_put)) return rows->write(sweep.data[kOut], out_dtype);
+
+  const DType dtype = rest.sums() ? compute_dtype(sweep.dtype) : out_dtype;
+  const Scratch<std::byte> totals(rows->count() * size_of(dtype));
+  rows->write(totals.data(), dtype);
+  rest = rows->rest(totals.data(), dtype);
+  if (rest.sums()) return reduce_to(out_dtype, rest, kLaterChain);
+  simplify(rest.axes);
+  map(MapOp::copy, rest);
 }
 
 }  // namespace

@@ -33,7 +33,7 @@ MergedRows merge(const TableTerms& terms) {
 
 void scatter_add(const RowTerms& terms, const Tensor& out) {
   const TermList list({&terms});
-  if (suits_tally(list) && tally_into(list, out)) return;
+  if (tally_into(list, out)) return;
   const TableRows table(out);
   const auto round = sum_kernels(out.dtype()).round;
   const bool rounds = compute_dtype(out.dtype()) != out.dtype();

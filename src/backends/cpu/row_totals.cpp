@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <limits>
 #include <vector>
 
+#include "backends/cpu/block_copy.h"
 #include "backends/cpu/block_terms.h"
 #include "backends/cpu/primitives.h"
 #include "core/layout.h"
@@ -14,7 +16,55 @@
 namespace rowkit::cpu {
 namespace {
 
+constexpr int64_t kLongRow = 128;
+/// Shorter runs of memory are not worth a visit each.
+constexpr int64_t kNarrowestStrip = 32;
+
 bool is_summed(const Axis& axis) { return axis.stride[kOut] == 0; }
+
+/// An axis along which x stays put is best walked last.
+int64_t distance_along(const Axis& axis) {
+  return axis.stride[kX] == 0 ? std::numeric_limits<int64_t>::max() : std::abs(axis.stride[kX]);
+}
+
+/// Whether an operand has no gaps over the axes from `first` on.
+bool is_dense(const Sweep& sweep, Slot slot, int first) {
+  int64_t stride = size_of(sweep.dtype);
+  for (int i = sweep.axes.size() - 1; i >= first; stride *= sweep.axes[i--].extent) {
+    if (sweep.axes[i].stride[slot] != stride) return false;
+  }
+  return true;
+}
+
+/// Shows an operand's part of each block as rows side by side: where it lies, or else packed.
+class Strips {
+ public:
+  Strips(const Blocking& blocking, Slot slot, int first_of_strip, const Extents& chunk)
+      : slot_(slot), pack_(blocking, BlockCopy::kRun, slot) {
+    const Sweep& sweep = blocking.sweep();
+    if (sweep.data[slot] == nullptr) return;
+    if (!is_dense(sweep, slot, first_of_strip)) {
+      packed_ = Scratch<std::byte>(volume(blocking.box()) * size_of(sweep.dtype));
+    } else if (!blocking.is_contiguous(slot)) {
+      offsets_.push_back(0);
+      for (int i = chunk.size() - 1; i >= 0; --i)
+        extend(offsets_, chunk[i], sweep.axes[i].stride[slot]);
+    }
+  }
+
+  RowsAcross read(const Block& block) {
+    if (packed_.data() == nullptr)
+      return {block.data[slot_], offsets_.empty() ? nullptr : offsets_.data()};
+    pack_(packed_.data(), block.data[slot_], block.short_axes);
+    return {packed_.data(), nullptr};
+  }
+
+ private:
+  Slot slot_;
+  std::vector<int64_t> offsets_;
+  BlockCopy pack_;
+  Scratch<std::byte> packed_;
+};
 
 void write_second_product(const Sweep& sweep) {
   Sweep product(sweep.dtype);
@@ -28,57 +78,103 @@ void write_second_product(const Sweep& sweep) {
 }  // namespace
 
 std::optional<RowTotals> RowTotals::of(const Sweep& sweep) {
-  constexpr int64_t kLongRow = 128;
   const Axes& axes = sweep.axes;
-  int first = axes.size();
-  int64_t length = 1;
+  const int rank = axes.size();
+  const int64_t block = kBlockBytes / size_of(compute_dtype(sweep.dtype));
+  const auto length_of = [](const Axis& axis) { return is_summed(axis) ? axis.extent : 0; };
+
+  // A product gains more from a walk in the order of its second result, a block at a time.
+  if (sweep.data[kY] == nullptr && length_of(axes.back()) < 2 * kLongRow) {
+    const auto i = static_cast<int>(std::ranges::max_element(axes, {}, length_of) - axes.begin());
+    int64_t inner = 1;
+    for (int k = i + 1; k < rank; ++k) inner *= axes[k].extent;
+    // Short chunks of wide rows leave more to share among threads, and less to pack at once.
+    if (axes[i].extent >= kLongRow / 2 && axes[i].extent * inner >= 2 * block)
+      return RowTotals(sweep, i, i + 1,
+                       inner > kNarrowestStrip && axes[i].extent > block ? block / 4 : block);
+  }
+
   // A row spans no more axes than it must, which leaves the others free to lie in any order.
+  int first = rank;
+  int64_t length = 1;
   while (first > 0 && is_summed(axes[first - 1]) && length < 2 * kLongRow)
     length *= axes[--first].extent;
   const bool is_all = std::none_of(axes.begin(), axes.begin() + first, is_summed);
   if (length < (is_all ? kWidestInterleave + 1 : kLongRow)) return std::nullopt;
-  return RowTotals(sweep, first);
+  return RowTotals(sweep, first, rank, block);
 }
 
-RowTotals::RowTotals(const Sweep& sweep, int first_summed)
+RowTotals::RowTotals(const Sweep& sweep, int first, int end, int64_t longest_chunk)
     : sweep_(sweep), kernels_(sum_kernels(sweep.dtype)) {
-  const int64_t block = kBlockBytes / size_of(compute_dtype(sweep.dtype));
-  chunk_ = steps_ = inner_box(sweep.axes, std::min(kChainVectors * kernels_.lanes, block));
-  std::fill_n(chunk_.begin(), first_summed, 1);
-  for (int i = chunk_.size() - 1; i >= 0; --i) {
-    steps_[i] = count_;
-    count_ *= ceil_div(sweep.axes[i].extent, chunk_[i]);
+  const Axes& axes = sweep.axes;
+  Axes row;
+  for (int i = 0; i < axes.size(); ++i) {
+    if (i >= first && i < end) {
+      row.push_back(axes[i]);
+    } else {
+      const auto is_further = [&](int a, int b) {
+        return distance_along(axes[a]) > distance_along(axes[b]);
+      };
+      auto* place = std::ranges::upper_bound(origins_, i, is_further);
+      origins_.push_back(i);
+      std::rotate(place, origins_.end() - 1, origins_.end());
+    }
   }
+
+  // The strip takes axes that lie closer in memory than the row's, up to a gap.
+  int outer = origins_.size();
+  for (int64_t width = 1, dense = size_of(sweep.dtype); outer > 0; --outer) {
+    const Axis& axis = axes[origins_[outer - 1]];
+    if (distance_along(axis) >= distance_along(row.back())) break;
+    if (width >= kNarrowestStrip && axis.stride[kX] != dense) break;
+    width *= axis.extent;
+    dense = axis.stride[kX] * axis.extent;
+  }
+  for (int i = first; i < end; ++i) origins_.push_back(i);
+  std::rotate(origins_.begin() + outer, origins_.end() - row.size(), origins_.end());
+  first_of_strip_ = outer + row.size();
+
+  for (int i = 0; i < axes.size(); ++i) sweep_.axes[i] = axes[origins_[i]];
+  chunk_ = Extents::filled(axes.size(), 1);
+  std::ranges::copy(inner_box(row, std::min(longest_chunk, kChainVectors * kernels_.lanes)),
+                    chunk_.begin() + outer);
 }
 
-bool RowTotals::are_results() const {
-  for (int i = 0; i < chunk_.size(); ++i) {
-    if (is_summed(sweep_.axes[i]) && chunk_[i] < sweep_.axes[i].extent) return false;
-  }
-  return true;
+Extents RowTotals::steps() const {
+  Extents steps = Extents::filled(chunk_.size(), 1);
+  for (int i = steps.size() - 1; i > 0; --i)
+    steps[i - 1] = steps[i] * ceil_div(sweep_.axes[i].extent, chunk_[i]);
+  return steps;
 }
+
+int64_t RowTotals::count() const { return steps()[0] * ceil_div(sweep_.axes[0].extent, chunk_[0]); }
 
 Sweep RowTotals::rest(std::byte* totals, DType dtype) const {
+  const Extents step = steps();
+  Axes axes = sweep_.axes;
+  for (int i = 0; i < axes.size(); ++i) {
+    const auto& [extent, stride] = sweep_.axes[i];
+    axes[origins_[i]] = {ceil_div(extent, chunk_[i]), {stride[kOut], step[i] * size_of(dtype)}};
+  }
   Sweep rest(dtype);
   rest.data = {sweep_.data[kOut], totals};
-  for (int i = 0; i < chunk_.size(); ++i) {
-    const auto& [extent, stride] = sweep_.axes[i];
-    rest.append({ceil_div(extent, chunk_[i]), {stride[kOut], steps_[i] * size_of(dtype)}});
-  }
+  for (const Axis& axis : axes) rest.append(axis);
   return rest;
 }
 
-void RowTotals::write(std::byte* totals, DType dtype) const {
-  if (!write_across(totals, dtype)) write_along(totals, dtype);
+int64_t RowTotals::first_of(const Blocking& blocking, const Block& block) const {
+  if (block.index == 0) return 0;
+  const Extents corner = blocking.corner(block);
+  const Extents step = steps();
+  int64_t first = 0;
+  for (int i = 0; i < corner.size(); ++i) first += corner[i] / chunk_[i] * step[i];
+  return first;
 }
 
-int64_t RowTotals::first_of(const Blocking& blocking, const Block& block) const {
-  const Extents corner = blocking.corner(block);
-  int64_t first = 0;
-  for (int i = 0; i < corner.size(); ++i) {
-    first += (chunk_[i] == 1 ? corner[i] : corner[i] / chunk_[i]) * steps_[i];
-  }
-  return first;
+void RowTotals::write(std::byte* totals, DType dtype) const {
+  if (first_of_strip_ == sweep_.axes.size()) return write_along(totals, dtype);
+  write_across(totals, dtype);
+  if (sweep_.data[kSecondOut] != nullptr) write_second_product(sweep_);
 }
 
 void RowTotals::write_along(std::byte* totals, DType dtype) const {
@@ -116,70 +212,41 @@ void RowTotals::write_along(std::byte* totals, DType dtype) const {
   });
 }
 
-bool RowTotals::write_across(std::byte* totals, DType dtype) const {
-  constexpr int64_t kStripBytes = 2048;
-  const Axes& axes = sweep_.axes;
-  const int64_t element = size_of(sweep_.dtype);
+void RowTotals::write_across(std::byte* totals, DType dtype) const {
+  constexpr int64_t kStripBytes = 4096;
+  constexpr int64_t kMostPackedBytes = int64_t{256} << 10;
   const int64_t sum_bytes = size_of(compute_dtype(sweep_.dtype));
-  if (std::abs(axes.back().stride[kX]) <= element) return false;
-
-  // A strip of neighbours spans the axes that lie end to end in memory.
-  Extents box = chunk_;
-  // Where the total of each goes.
-  std::vector<int64_t> places{0};
-  const auto continues_strip = [&](const Axis& axis) {
-    const int64_t stride = std::ssize(places) * element;
-    return axis.stride[kX] == stride && (sweep_.data[kY] == nullptr || axis.stride[kY] == stride);
-  };
-  PerDimension<int, 2 * kMaxRank> spanned;
-  for (bool whole = true; whole;) {
-    const auto i = static_cast<int>(std::ranges::find_if(axes, continues_strip) - axes.begin());
-    if (i == axes.size() || box[i] != 1) break;
-    box[i] = std::min(axes[i].extent, kStripBytes / sum_bytes / std::ssize(places));
-    whole = box[i] == axes[i].extent;
-    extend(places, box[i], steps_[i]);
-    spanned.push_back(i);
+  const int64_t chunk = volume(chunk_);
+  const int threads = threads_for_sum(sweep_);
+  int64_t width = std::min(kStripBytes / sum_bytes, ceil_div(count(), threads));
+  if (!is_dense(sweep_, kX, first_of_strip_) ||
+      (sweep_.data[kY] != nullptr && !is_dense(sweep_, kY, first_of_strip_))) {
+    width = std::min(width, kMostPackedBytes / sum_bytes / chunk);
   }
-  if (places.size() == 1) return false;
+  width = round_up(width, kNarrowestStrip);
 
-  std::vector<int64_t> x_terms{0};
-  std::vector<int64_t> y_terms{0};
-  for (int i = axes.size() - 1; i >= 0; --i) {
-    extend(x_terms, chunk_[i], axes[i].stride[kX]);
-    extend(y_terms, chunk_[i], axes[i].stride[kY]);
-  }
-  const int64_t total_bytes = size_of(dtype);
-  const bool in_order = places.back() + 1 == std::ssize(places) && std::ranges::is_sorted(places);
-  const MoveRows scatter = row_scatterer(total_bytes);
-  const auto round = sum_kernels(dtype).round;
+  Axes strip = sweep_.axes;
+  for (int i = 0; i < first_of_strip_; ++i) strip[i].extent = 1;
+  Extents box = inner_box(strip, width);
+  std::copy_n(chunk_.begin(), first_of_strip_, box.begin());
   const Blocking blocking(sweep_, box, Blocking::Order::row_major);
-  parallel_ranges(blocking.count(), threads_for_sum(sweep_), [&](int64_t begin, int64_t end) {
-    const Scratch<std::byte> sums(kernels_.lanes * round_up(std::ssize(places), kernels_.lanes) *
-                                  sum_bytes);
+  const auto round = sum_kernels(dtype).round;
+  parallel_ranges(blocking.count(), threads, [&](int64_t begin, int64_t end) {
+    const Scratch<std::byte> sums(kernels_.lanes * width * sum_bytes + kPadBytes);
+    Strips x(blocking, kX, first_of_strip_, chunk_);
+    Strips y(blocking, kY, first_of_strip_, chunk_);
     Blocking::Cursor cursor(blocking, begin);
+    int64_t first = first_of(blocking, cursor.upcoming());
     for (int64_t i = begin; i < end; ++i) {
       const Block block = cursor.take();
       int64_t rows = 1;
-      for (const int axis : spanned) rows *= blocking.extent(axis, block.short_axes);
-      kernels_.row_sums_across(sums.data(), {block.data[kX], x_terms.data()},
-                               {block.data[kY], y_terms.data()}, rows, block.size / rows);
-      std::byte* first = totals + first_of(blocking, block) * total_bytes;
-      round(in_order ? first : sums.data(), sums.data(), rows);
-      if (in_order) continue;
-      scatter({.table = first,
-               .table_stride = total_bytes,
-               .batch = sums.data(),
-               .batch_stride = total_bytes,
-               .row_bytes = total_bytes,
-               .ids = places.data(),
-               .count = rows,
-               .visible = 0,
-               .distance = 0,
-               .padding = kNoPadding});
+      for (int k = first_of_strip_; k < box.size(); ++k)
+        rows *= blocking.extent(k, block.short_axes);
+      kernels_.row_sums_across(sums.data(), x.read(block), y.read(block), rows, block.size / rows);
+      round(totals + first * size_of(dtype), sums.data(), rows);
+      first += rows;
     }
   });
-  if (sweep_.data[kSecondOut] != nullptr) write_second_product(sweep_);
-  return true;
 }
 
 }  // namespace rowkit::cpu

@@ -1,5 +1,8 @@
-// The first step of a sum over the innermost axes: the total of each row. Long rows are cut into
-// chunks, each with a total of its own, so that no chain of additions is long.
+// The first step of a long sum: the total of each "row", which here is the terms along one summed
+// axis, or along the innermost few. Long rows are cut into chunks, each with a total of its own.
+//
+// The extents alone choose the rows and the order within them. That order can be followed along a
+// row, or across many rows at once, so memory is read as it lies whatever the strides are.
 #pragma once
 
 #include <cstddef>
@@ -13,36 +16,35 @@ namespace rowkit::cpu {
 
 class RowTotals {
  public:
-  /// None unless the sweep has rows that are long, or that are all it sums.
+  /// None if the sweep has no rows that are worth it.
   static std::optional<RowTotals> of(const Sweep& sweep);
 
-  int64_t count() const { return count_; }
-  /// Whether nothing is left to add after them.
-  bool are_results() const;
-  /// What is left to do: the sweep, with totals in place of its inputs. They are in row-major
-  /// order.
+  int64_t count() const;
+  /// What is left to do: the sweep, with these totals in place of its inputs.
   Sweep rest(std::byte* totals, DType dtype) const;
   /// Also writes the second product, if the sweep has one.
   void write(std::byte* totals, DType dtype) const;
 
  private:
-  RowTotals(const Sweep& sweep, int first_summed);
+  /// The rows span the axes [first, end).
+  RowTotals(const Sweep& sweep, int first, int end, int64_t longest_chunk);
 
-  /// For rows whose terms lie along memory, or are packed so that they do.
   void write_along(std::byte* totals, DType dtype) const;
-  /// For neighbouring rows whose terms lie side by side. It declines any others.
-  bool write_across(std::byte* totals, DType dtype) const;
-
+  void write_across(std::byte* totals, DType dtype) const;
+  /// Along each axis, how many totals there are from one chunk to the next.
+  Extents steps() const;
   /// Which total is a block's first.
   int64_t first_of(const Blocking& blocking, const Block& block) const;
 
-  const Sweep& sweep_;
-  SumKernels kernels_;
-  /// The extents of a chunk; 1 outside the rows.
+  /// Its axes are in the order in which they are walked, which is that of the totals: outer ones,
+  /// the rows' own, and those of a strip of rows that lie side by side.
+  Sweep sweep_;
+  /// For each axis, which it was in the given sweep.
+  PerDimension<int, 2 * kMaxRank> origins_;
+  int first_of_strip_ = 0;
+  /// 1 outside the rows.
   Extents chunk_;
-  /// Along each axis, how many totals there are from one chunk to the next.
-  Extents steps_;
-  int64_t count_ = 1;
+  SumKernels kernels_;
 };
 
 }  // namespace rowkit::cpu

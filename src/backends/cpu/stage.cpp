@@ -45,19 +45,33 @@ BlockMap::BlockMap(const Blocking& blocking, MapOp op, Slot out, Slot y, Stores 
       y_(blocking, y) {
   const Sweep& sweep = blocking.sweep();
   if (sweep.number) write_number(*sweep.number, sweep.dtype, number_.data());
-  if (second_ != SecondOperand::run || stores != Stores::cached || !out_is_contiguous_) return;
-  if (const std::optional<int64_t> stride = blocking.column_stride(y)) {
-    width_ = sweep.axes.back().extent;
-    column_kernel_ = column_kernel(op, sweep.dtype, width_);
-    rows_ = {0, width_ * size_of(sweep.dtype), width_ * size_of(sweep.dtype), *stride};
-  }
+  if (!sweep.number && stores == Stores::cached && blocking.is_matrix()) plan_rows(blocking, op);
+}
+
+void BlockMap::plan_rows(const Blocking& blocking, MapOp op) {
+  const Sweep& sweep = blocking.sweep();
+  const int64_t element = size_of(sweep.dtype);
+  const auto& [width, step] = sweep.axes.back();
+  const auto& stride = sweep.axes[sweep.axes.size() - 2].stride;
+  if (step[out_slot_] != element || (step[y_slot_] != element && step[y_slot_] != 0)) return;
+  // An operand that every row shares is packed once for many blocks, which costs nothing.
+  const auto has_gaps = [&](Slot slot) {
+    return stride[slot] != 0 && !blocking.is_contiguous(slot);
+  };
+  // With a second product x is needed as a run anyway.
+  x_has_gaps_ = has_gaps(kX) && step[kX] == element && sweep.data[kSecondOut] == nullptr;
+  if (!x_has_gaps_ && !has_gaps(y_slot_) && !has_gaps(out_slot_)) return;
+  const SecondOperand second = step[y_slot_] == 0 ? SecondOperand::element : SecondOperand::run;
+  rows_kernel_ = rows_kernel(op, sweep.dtype, second, width);
+  rows_ = {0, width, stride[out_slot_], x_has_gaps_ ? stride[kX] : width * element,
+           stride[y_slot_]};
 }
 
 void BlockMap::operator()(const Block& block, const Block& next, Run x) {
   std::byte* out = block.data[out_slot_];
-  if (column_kernel_ != nullptr) {
-    rows_.count = block.size / width_;
-    return column_kernel_(out, x.data, block.data[y_slot_], rows_);
+  if (rows_kernel_ != nullptr) {
+    rows_.count = block.size / rows_.width;
+    return rows_kernel_(out, x, block.data[y_slot_], rows_);
   }
   Run y = number_.data();
   if (second_ == SecondOperand::run) y = y_.read(block, next);

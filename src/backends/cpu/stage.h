@@ -49,9 +49,14 @@ class BlockMap {
  public:
   BlockMap(const Blocking& blocking, MapOp op, Slot out, Slot y, Stores stores);
 
+  /// Whether it takes x where it lies, though that is no run.
+  bool reads_rows_of_x() const { return rows_kernel_ != nullptr && x_has_gaps_; }
+
   void operator()(const Block& block, const Block& next, Run x);
 
  private:
+  void plan_rows(const Blocking& blocking, MapOp op);
+
   Slot out_slot_;
   Slot y_slot_;
   bool out_is_contiguous_;
@@ -59,9 +64,9 @@ class BlockMap {
   Stores stores_;
   Binary kernel_;
   /// If set, it serves in place of `kernel_`, on rows like these.
-  ColumnBinary column_kernel_ = nullptr;
-  Pieces rows_{};
-  int64_t width_ = 0;
+  RowsBinary rows_kernel_ = nullptr;
+  BinaryRows rows_{};
+  bool x_has_gaps_ = false;
   std::array<std::byte, sizeof(double)> number_{};
   BlockCopy unpack_;
   StagedInput y_;

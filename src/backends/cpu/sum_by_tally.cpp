@@ -32,7 +32,8 @@ class RangeTally {
               reinterpret_cast<uint8_t*>(counts_.data()),
               leaves.data(),
               leaf_rows.data(),
-              0};
+              0,
+ prefetch_distance(stride, height_ * stride)};
 
     std::array<uint64_t, kSelectChunk + kKeyGroup> keys;
     for (int64_t begin = 0; begin < id_count; begin += kSelectChunk) {
@@ -141,15 +142,20 @@ bool looks_like_one_row(const Tensor& ids) {
   return same > kSamples / 2;
 }
 
+bool can_tally(const TermList& list) {
+  return !list.merged() && list.rows().filters == nullptr && list.rows().width > 0 &&
+         !looks_like_one_row(list.ids());
+}
+
 }  // namespace
 
 bool suits_tally(const TermList& list) {
   constexpr int64_t kMostBytes = int64_t{2} << 20;
-  if (list.merged() || list.rows().filters != nullptr || list.rows().width == 0) return false;
+  if (!can_tally(list)) return false;
   const int64_t stride = term_tallier(list.dtype(), list.rows()).stride;
   // Clearing and scanning the sums must cost less than the sort that they save.
   const int64_t budget = std::min(kMostBytes, list.ids().size() * (32 + stride / 2));
-  return list.height() <= budget / stride && !looks_like_one_row(list.ids());
+  return list.height() <= budget / stride;
 }
 
 std::unique_ptr<Summer> sum_by_tally(const TermList& list) {
@@ -157,7 +163,11 @@ std::unique_ptr<Summer> sum_by_tally(const TermList& list) {
 }
 
 bool tally_into(const TermList& list, const Tensor& out) {
+  if (!can_tally(list)) return false;
   const int64_t stride = term_tallier(list.dtype(), list.rows()).stride;
+  // The result is clear already, and for short rows a miss in it costs less than a sort.
+  const bool is_narrow = stride < kLineBytes && list.height() <= list.ids().size() * kSortCost;
+  if (!is_narrow && !suits_tally(list)) return false;
   if (compute_dtype(out.dtype()) != out.dtype() || stride != out.strides()[0]) return false;
   const std::vector<KeyRange> ranges = tally_ranges(list);
   run_shares(static_cast<int>(ranges.size()), [&](size_t i) {

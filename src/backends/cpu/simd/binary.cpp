@@ -98,17 +98,32 @@ void with_element(std::byte* out, Run x, Run y, int64_t count, Stores stores) {
   with_number<kOp, T>(out, x, reinterpret_cast<const std::byte*>(&number), count, stores);
 }
 
-template <MapOp kOp, class T>
-void with_column(std::byte* out, const std::byte* x, const std::byte* y, const Pieces& rows) {
-  const typename Widened<T>::StoredD ds;
-  const auto [count, bytes, out_stride, y_stride] = rows;
-  for (int64_t row = 0; row < count; ++row, out += out_stride, x += bytes) {
-    const auto v = hn::Set(typename Widened<T>::D(), element_at<T>(y + row * y_stride));
-    for_each_vector(ds, 0, bytes / kBytes<T>, [&](int64_t i, auto... lanes) ROWKIT_LAMBDA {
-      const auto run = Widened<T>::from(load_bits(ds, x + i * kBytes<T>, lanes...));
-      store_bits(ds, combine<kOp>(run, {v, v}), out + i * kBytes<T>, lanes...);
-    });
+template <MapOp kOp, class T, SecondOperand kSecond>
+void with_rows(std::byte* out, Run x, Run y, const BinaryRows& rows) {
+  using StoredD = typename Widened<T>::StoredD;
+  constexpr int64_t kVector = kLanes<StoredD> * kBytes<T>;
+  const StoredD ds;
+  const auto [count, width, out_stride, x_stride, y_stride] = rows;
+  const int64_t last = width * kBytes<T> - kVector;
+  for (int64_t row = 0; row < count; ++row, out += out_stride, x = x + x_stride, y = y + y_stride) {
+    const auto v = hn::Set(typename Widened<T>::D(), element_at<T>(y.data));
+    const auto result = [&](int64_t at) ROWKIT_LAMBDA {
+      __builtin_prefetch(x.next + at);
+      const auto run = Widened<T>::from(load_bits(ds, x.data + at));
+      if constexpr (kSecond == SecondOperand::element) return combine<kOp>(run, {v, v});
+      return combine<kOp>(run, Widened<T>::from(load_bits(ds, y.data + at)));
+    };
+    // The last vector overlaps the one before, which may overwrite its inputs.
+    const auto end = result(last);
+    for (int64_t at = 0; at < last; at += kVector) store_bits(ds, result(at), out + at);
+    store_bits(ds, end, out + last);
   }
+}
+
+template <MapOp kOp, class T>
+RowsBinary rows_variant(SecondOperand second) {
+  return second == SecondOperand::run ? with_rows<kOp, T, SecondOperand::run>
+                                      : with_rows<kOp, T, SecondOperand::element>;
 }
 
 template <MapOp kOp, class T>
@@ -125,11 +140,12 @@ Binary binary_kernel(MapOp op, DType dtype, SecondOperand second) {
   });
 }
 
-ColumnBinary column_kernel(MapOp op, DType dtype, int64_t width) {
-  return with_number_type(dtype, [&]<class T>(T) -> ColumnBinary {
+RowsBinary rows_kernel(MapOp op, DType dtype, SecondOperand second, int64_t width) {
+  return with_number_type(dtype, [&]<class T>(T) -> RowsBinary {
     constexpr int64_t kVector = kLanes<typename Widened<T>::StoredD>;
-    if (width % kVector != 0 && !(kHasMasks && width > 4 * kVector)) return nullptr;
-    return op == MapOp::add ? with_column<MapOp::add, T> : with_column<MapOp::mul, T>;
+    if (width % kVector != 0 && width < 2 * kVector) return nullptr;
+    return op == MapOp::add ? rows_variant<MapOp::add, T>(second)
+                            : rows_variant<MapOp::mul, T>(second);
   });
 }
 
@@ -140,10 +156,10 @@ HWY_AFTER_NAMESPACE();
 namespace rowkit::cpu {
 
 HWY_EXPORT(binary_kernel);
-HWY_EXPORT(column_kernel);
+HWY_EXPORT(rows_kernel);
 
-ColumnBinary column_kernel(MapOp op, DType dtype, int64_t width) {
-  return HWY_DYNAMIC_DISPATCH(column_kernel)(op, dtype, width);
+RowsBinary rows_kernel(MapOp op, DType dtype, SecondOperand second, int64_t width) {
+  return HWY_DYNAMIC_DISPATCH(rows_kernel)(op, dtype, second, width);
 }
 
 Binary binary_kernel(MapOp op, DType dtype, SecondOperand second) {

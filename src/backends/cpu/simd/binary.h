@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "backends/cpu/simd/move.h"
+#include "backends/cpu/simd/kernels.h"
 #include "core/sweep.h"
 
 namespace rowkit::cpu {
@@ -20,11 +20,17 @@ enum class SecondOperand : uint8_t {
 using Binary = void (*)(std::byte* out, Run x, Run y, int64_t count, Stores stores);
 Binary binary_kernel(MapOp op, DType dtype, SecondOperand second);
 
-/// The same for `rows.count` rows of `rows.bytes`, with one element of y for each, `from_stride`
-/// apart.
-using ColumnBinary = void (*)(std::byte* out, const std::byte* x, const std::byte* y,
-                              const Pieces& rows);
-/// Null for rows so short that a run of y, spelled out, is quicker.
-ColumnBinary column_kernel(MapOp op, DType dtype, int64_t width);
+/// Contiguous rows with gaps between them. The strides are in bytes.
+struct BinaryRows {
+  int64_t count;
+  int64_t width;
+  int64_t out_stride;
+  int64_t x_stride;
+  int64_t y_stride;
+};
+/// The same for each row. y has a run or an element for each.
+using RowsBinary = void (*)(std::byte* out, Run x, Run y, const BinaryRows& rows);
+/// Null for rows so short that it is quicker to pack them into runs.
+RowsBinary rows_kernel(MapOp op, DType dtype, SecondOperand second, int64_t width);
 
 }  // namespace rowkit::cpu

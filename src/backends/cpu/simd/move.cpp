@@ -15,6 +15,7 @@ namespace {
 /// length, else a second that overlaps the first. Only pieces longer than a cache line need a loop.
 template <int64_t kUnit, bool kExact>
 struct Cover {
+  static constexpr bool kFitsALine = kExact || kUnit < kLineBytes;
   static constexpr bool kIsWorthAPrefetch = kUnit >= kLineBytes / 4;
 
   static HWY_INLINE int64_t length(int64_t bytes) { return kExact ? kUnit : bytes; }
@@ -103,7 +104,9 @@ MovePieces filler_of(int64_t bytes) {
       bytes, []<class Piece>(Piece) -> MovePieces { return fill_pieces<Piece, Element>; });
 }
 
-enum class Direction : uint8_t { gather, scatter };
+constexpr std::array<std::byte, kLineBytes> kZeros{};
+
+enum class Direction : uint8_t { gather, gather_with_padding, scatter };
 
 template <class Piece, class Id, Direction kDirection, Stores kStores = Stores::cached>
 void move_rows(const IndexedRows& rows) {
@@ -125,6 +128,12 @@ void move_rows(const IndexedRows& rows) {
     std::byte* in_batch = r.batch + i * r.batch_stride;
     if constexpr (kDirection == Direction::scatter) {
       Piece::copy(r.table + ids[i] * r.table_stride, in_batch, r.row_bytes, prefetch);
+    } else if constexpr (Piece::kFitsALine) {
+      // Padding comes at random, and a mispredicted branch costs more than several such rows.
+      const bool pads = kDirection == Direction::gather_with_padding && ids[i] == r.padding;
+      const std::byte* row = row_address(r.table, ids[i], r.table_stride);
+      Piece::template copy<kStores>(in_batch, either(pads, kZeros.data(), row), r.row_bytes,
+                                    prefetch);
     } else if (HWY_UNLIKELY(ids[i] == r.padding)) {
       Piece::fill(in_batch, uint8_t{0}, r.row_bytes);
     } else {
@@ -134,10 +143,18 @@ void move_rows(const IndexedRows& rows) {
   });
 }
 
+template <class Piece, class Id, Stores kStores>
+void gather_rows(const IndexedRows& rows) {
+  if constexpr (Piece::kFitsALine) {
+    if (rows.padding < 0) return move_rows<Piece, Id, Direction::gather, kStores>(rows);
+  }
+  move_rows<Piece, Id, Direction::gather_with_padding, kStores>(rows);
+}
+
 template <class Piece, Stores kStores>
 MoveRows gatherer_of(DType id_dtype) {
-  return id_dtype == DType::int32 ? move_rows<Piece, int32_t, Direction::gather, kStores>
-                                  : move_rows<Piece, int64_t, Direction::gather, kStores>;
+  return id_dtype == DType::int32 ? gather_rows<Piece, int32_t, kStores>
+                                  : gather_rows<Piece, int64_t, kStores>;
 }
 
 template <class Id>

@@ -38,7 +38,7 @@ struct IndexedRows {
   int64_t visible;
   /// How many rows ahead to prefetch; 0 for none.
   int64_t distance;
-  /// Gathering gives zeros for this id.
+  /// Gathering gives zeros for this id, unless it is negative.
   int64_t padding;
 };
 using MoveRows = void (*)(const IndexedRows& rows);

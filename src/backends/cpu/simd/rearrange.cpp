@@ -1,5 +1,7 @@
 #include "backends/cpu/simd/rearrange.h"
 
+#include <algorithm>
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/simd/rearrange.cpp"
 #include <hwy/foreach_target.h>
@@ -15,6 +17,13 @@ Result with_element(int64_t bytes, const F& f) {
   if (bytes == 2) return f(uint16_t{});
   if (bytes == 4) return f(uint32_t{});
   return bytes == 8 ? f(uint64_t{}) : nullptr;
+}
+
+/// Calls `step(byte offset)` for vectors that cover `count` elements. The last may overlap.
+template <class D, class Step>
+HWY_INLINE void for_each_whole_vector(D /*d*/, int64_t count, const Step& step) {
+  for (int64_t i = 0; i < count; i += kLanes<D>)
+    step(HWY_MIN(i, count - kLanes<D>) * kBytes<hn::TFromD<D>>);
 }
 
 /// Takes every kStep-th element, for a step of -1 or 2.
@@ -46,8 +55,48 @@ void pack_elements(std::byte* to, Run from, const Pieces& pieces) {
                  to + at);
     }
   };
-  for (int64_t at = 0; at < bytes - kVector; at += kVector) pack(at);
-  pack(bytes - kVector);
+  for_each_whole_vector(d, pieces.count, pack);
+}
+
+/// Narrower matrices are interleaved, if they have no gaps.
+constexpr int64_t kLeastSide = 4;
+
+/// Whether rows too short for a square lie end to end, and are enough to fill a vector each way.
+template <class Element>
+bool is_interleaved(std::span<const int64_t> rows, size_t length) {
+  const auto has_gap = [&](int64_t a, int64_t b) {
+    return b - a != kBytes<Element> * static_cast<int64_t>(length);
+  };
+  return length > 1 && length < kLeastSide &&
+         std::ssize(rows) >= kLanes<hn::ScalableTag<Element>> &&
+         std::ranges::adjacent_find(rows, has_gap) == rows.end();
+}
+
+template <class Element, int64_t kCount>
+void interleave(std::byte* to, Run from, const Crossing& crossing) {
+  const hn::ScalableTag<Element> d;
+  for_each_whole_vector(
+      d, std::ssize(crossing.to_rows), [&, rows = crossing.from_rows](int64_t at) ROWKIT_LAMBDA {
+        const auto row = [&](size_t k)
+                             ROWKIT_LAMBDA { return load_bits(d, from.data + rows[k] + at); };
+        auto* out = reinterpret_cast<Element*>(to + at * kCount);
+        if constexpr (kCount == 2) hn::StoreInterleaved2(row(0), row(1), d, out);
+        if constexpr (kCount == 3) hn::StoreInterleaved3(row(0), row(1), row(2), d, out);
+      });
+}
+
+template <class Element, int64_t kCount>
+void deinterleave(std::byte* to, Run from, const Crossing& crossing) {
+  using D = hn::ScalableTag<Element>;
+  const D d;
+  for_each_whole_vector(
+      d, std::ssize(crossing.from_rows), [&, rows = crossing.to_rows](int64_t at) ROWKIT_LAMBDA {
+        const auto* in = reinterpret_cast<const Element*>(from.data + at * kCount);
+        Vectors<D, kCount> v;
+        if constexpr (kCount == 2) hn::LoadInterleaved2(d, in, v[0], v[1]);
+        if constexpr (kCount == 3) hn::LoadInterleaved3(d, in, v[0], v[1], v[2]);
+        for (int64_t k = 0; k < kCount; ++k) store_bits(d, v[k], to + rows[k] + at);
+      });
 }
 
 /// Dealing a square's elements into even and odd ones, once for each bit of a side, transposes it.
@@ -99,7 +148,6 @@ void transpose(std::byte* to, Run from, const Crossing& crossing) {
 
 template <class D>
 Transpose widest_transposer(int64_t shorter_side) {
-  constexpr int64_t kLeastSide = 4;
   if (shorter_side >= kLanes<D>) return transpose<D>;
   if constexpr (kLanes<D> > kLeastSide) return widest_transposer<hn::Half<D>>(shorter_side);
   return nullptr;
@@ -114,10 +162,16 @@ MovePieces element_packer(int64_t element_bytes, int64_t from_stride) {
   });
 }
 
-Transpose transposer(int64_t element_bytes, int64_t shorter_side) {
-  return with_element<Transpose>(element_bytes, [&]<class Element>(Element) {
+Transpose transposer(int64_t element_bytes, const Crossing& crossing) {
+  return with_element<Transpose>(element_bytes, [&]<class Element>(Element) -> Transpose {
+    const auto [from_rows, to_rows] = crossing;
+    if (is_interleaved<Element>(to_rows, from_rows.size()))
+      return from_rows.size() == 2 ? interleave<Element, 2> : interleave<Element, 3>;
+    if (is_interleaved<Element>(from_rows, to_rows.size()))
+      return to_rows.size() == 2 ? deinterleave<Element, 2> : deinterleave<Element, 3>;
     // A larger square would not fit the registers.
-    return widest_transposer<hn::CappedTag<Element, 16>>(shorter_side);
+    return widest_transposer<hn::CappedTag<Element, 16>>(
+        HWY_MIN(std::ssize(from_rows), std::ssize(to_rows)));
   });
 }
 
@@ -134,8 +188,8 @@ MovePieces element_packer(int64_t element_bytes, int64_t from_stride) {
   return HWY_DYNAMIC_DISPATCH(element_packer)(element_bytes, from_stride);
 }
 
-Transpose transposer(int64_t element_bytes, int64_t shorter_side) {
-  return HWY_DYNAMIC_DISPATCH(transposer)(element_bytes, shorter_side);
+Transpose transposer(int64_t element_bytes, const Crossing& crossing) {
+  return HWY_DYNAMIC_DISPATCH(transposer)(element_bytes, crossing);
 }
 
 }  // namespace rowkit::cpu

@@ -19,7 +19,7 @@ struct Crossing {
   std::span<const int64_t> to_rows;
 };
 using Transpose = void (*)(std::byte* to, Run from, const Crossing& crossing);
-/// Null if the shorter side of the matrix is too short for vectors.
-Transpose transposer(int64_t element_bytes, int64_t shorter_side);
+/// Null if the matrix is too narrow for vectors.
+Transpose transposer(int64_t element_bytes, const Crossing& crossing);
 
 }  // namespace rowkit::cpu

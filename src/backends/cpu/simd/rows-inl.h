@@ -102,6 +102,14 @@ HWY_INLINE const std::byte* row_address(const std::byte* table, int64_t id, int6
   return reinterpret_cast<const std::byte*>(address);  // NOLINT(performance-no-int-to-ptr)
 }
 
+/// Chooses with masks, where a branch would mispredict.
+HWY_INLINE const std::byte* either(bool takes_first, const void* first, const void* second) {
+  const auto mask = -static_cast<intptr_t>(takes_first);
+  const auto address =
+      (reinterpret_cast<intptr_t>(first) & mask) | (reinterpret_cast<intptr_t>(second) & ~mask);
+  return reinterpret_cast<const std::byte*>(address);  // NOLINT(performance-no-int-to-ptr)
+}
+
 inline constexpr bool kForWriting = true;
 
 /// For the vector at `offset`. Asking twice for a line that is on its way is not free.
@@ -123,12 +131,7 @@ HWY_INLINE void prefetch_end(const std::byte* row, int64_t bytes, const void* in
   const bool crosses =
       (reinterpret_cast<intptr_t>(row) & (kLineBytes - 1)) + ((bytes - 1) & (kLineBytes - 1)) >=
       kLineBytes;
-  const auto crossing = -static_cast<intptr_t>(crosses);
-  // Chosen with masks, as a branch on it would mispredict.
-  const auto address = (reinterpret_cast<intptr_t>(row + bytes - 1) & crossing) |
-                       (reinterpret_cast<intptr_t>(in_cache) & ~crossing);
-  // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  __builtin_prefetch(reinterpret_cast<const void*>(address), kWrites);
+  __builtin_prefetch(either(crosses, row + bytes - 1, in_cache), kWrites);
 }
 
 HWY_INLINE void prefetch_at(std::nullptr_t /*row*/, int64_t /*offset*/) {}

@@ -57,30 +57,42 @@ void row_sums_across(std::byte* sums, RowsAcross x, RowsAcross y, int64_t rows, 
   constexpr int64_t kStep = kLanes<D>;
   constexpr int64_t kSumBytes = kBytes<Computed<T>>;
   const D d;
-  const int64_t stretch = round_up(rows, kStep) * kSumBytes;
+  // Where there are no gaps, all the lanes of a few rows make one run.
+  constexpr int64_t kMostJoined = 64;
+  const bool joins = x.offsets == nullptr && y.offsets == nullptr && rows <= kMostJoined;
+  const int64_t together = joins ? kStep : 1;
+  const int64_t stretch = (joins ? rows : round_up(rows, kStep)) * kSumBytes;
   const auto with_terms = [&](const auto& term_at) ROWKIT_LAMBDA {
-    const auto add_to_lane = [&](int64_t first, const auto&... terms) ROWKIT_LAMBDA {
+    const auto add_to_lanes = [&](int64_t first, const auto&... terms) ROWKIT_LAMBDA {
       std::byte* lane = sums + first % kStep * stretch;
-      for_each_vector(d, 0, rows, [&](int64_t i, auto... count) ROWKIT_LAMBDA {
-        const auto so_far = first < kStep ? hn::Zero(d) : load_bits(d, lane + i * kSumBytes);
-        store_bits(d, hn::Add(so_far, add_in_pairs<D>(terms(i, count...)...)),
-                   lane + i * kSumBytes);
+      const int64_t end = HWY_MIN(together, width - first) * rows;
+      for_each_vector(d, 0, end, [&](int64_t i, auto... count) ROWKIT_LAMBDA {
+        std::byte* sum = lane + i * kSumBytes;
+        const auto so_far = first < kStep ? hn::Zero(d) : load_bits(d, sum);
+        store_bits(d, hn::Add(so_far, add_in_pairs<D>(terms(i, count...)...)), sum);
       });
     };
     int64_t done = 0;
     for (; done + 4 * kStep <= width; done += 4 * kStep) {
-      for (int64_t i = done; i < done + kStep; ++i)
-        add_to_lane(i, term_at(i), term_at(i + kStep), term_at(i + 2 * kStep),
-                    term_at(i + 3 * kStep));
+      for (int64_t i = done; i < done + kStep; i += together) {
+        add_to_lanes(i, term_at(i), term_at(i + kStep), term_at(i + 2 * kStep),
+                     term_at(i + 3 * kStep));
+      }
     }
-    for (; done < width; ++done) add_to_lane(done, term_at(done));
+    for (; done < width; done += together) add_to_lanes(done, term_at(done));
   };
+  constexpr int64_t kAheadBytes = 2048;
+  const int64_t ahead = joins ? kStep : HWY_MIN(kStep, ceil_div(kAheadBytes, rows * kBytes<T>));
   const auto read = [&](RowsAcross from, int64_t term) ROWKIT_LAMBDA {
-    const std::byte* data = from.data + from.offsets[term];
-    const std::byte* next = from.data + from.offsets[HWY_MIN(term + 1, width - 1)];
-    return [=](int64_t i, auto... count) ROWKIT_LAMBDA {
-      __builtin_prefetch(next + i * kBytes<T>);
-      return load<T>(d, data + i * kBytes<T>, count...);
+    const auto address = [&](int64_t i) ROWKIT_LAMBDA {
+      return from.data +
+             (from.offsets == nullptr ? i * rows * kBytes<T> : from.offsets[HWY_MIN(i, width - 1)]);
+    };
+    // The term that takes this one's place a few turns later.
+    const int64_t next = term + ahead + (term % kStep + ahead >= kStep ? 3 * kStep : 0);
+    return [run = Run(address(term), address(next)), d](int64_t i, auto... count) ROWKIT_LAMBDA {
+      __builtin_prefetch(run.next + i * kBytes<T>);
+      return load<T>(d, run.data + i * kBytes<T>, count...);
     };
   };
   if (y.data == nullptr) {

@@ -18,7 +18,7 @@ inline constexpr int64_t kNarrowestColumns = 16;
 inline constexpr int64_t kChainVectors = 128;
 
 /// Rows that lie side by side: term i of the first is at `offsets[i]`, and that of each other row
-/// one element further.
+/// one element further. With no offsets, term i of all rows directly follows term i - 1.
 struct RowsAcross {
   const std::byte* data;
   const int64_t* offsets;

@@ -99,18 +99,21 @@ void tally_terms(Tally& running, const TermRows& term_rows, const uint64_t* keys
   const uint64_t source_mask = (uint64_t{1} << source_bits) - 1;
   const RowReader<T, D> reader(kLanes<D> == 1 ? 1 : rows.width);
   const int64_t stride = kLanes<D> == 1 ? kVectorBytes : tally.stride;
-  // The terms come in the order of memory, so the hardware's own prefetch serves for narrow ones.
-  const int64_t distance = kVectorBytes < 32 ? 0 : HWY_MIN(rows.distance, 32);
+  // The terms come in the order of memory, so the hardware's own prefetch serves for narrow ones,
+  // which wait for their sums instead.
+  constexpr bool kIsNarrow = kVectorBytes < 32;
+  const int64_t distance = HWY_MIN(kIsNarrow ? tally.distance : rows.distance, 32);
   for_each_ahead(0, count, count, distance, [&](int64_t i, auto prefetches) ROWKIT_LAMBDA {
     const auto row = static_cast<int64_t>(keys[i] >> source_bits);
     const TermSource source = source_at<kScaled>(rows, keys[i] & source_mask);
-    const std::byte* ahead =
-        source_at<kScaled>(rows, keys[prefetches ? i + distance : i] & source_mask).row;
-    if constexpr (prefetches) prefetch_end(ahead, rows.width * kBytes<T>, keys + i);
-    if constexpr (kVectorBytes < 32) {
-      const auto coming = static_cast<int64_t>(keys[HWY_MIN(i + 24, count - 1)] >> source_bits);
-      __builtin_prefetch(tally.sums + coming * stride, kForWriting);
-      __builtin_prefetch(tally.counts + coming, kForWriting);
+    const uint64_t coming = keys[prefetches ? i + distance : i];
+    const std::byte* ahead = source_at<kScaled>(rows, coming & source_mask).row;
+    if constexpr (prefetches && kIsNarrow) {
+      const auto coming_row = static_cast<int64_t>(coming >> source_bits);
+      __builtin_prefetch(tally.sums + coming_row * stride, kForWriting);
+      __builtin_prefetch(tally.counts + coming_row, kForWriting);
+    } else if constexpr (prefetches) {
+      prefetch_end(ahead, rows.width * kBytes<T>, keys + i);
     }
     std::byte* sum = tally.sums + row * stride;
     if (HWY_UNLIKELY(++tally.counts[row] > kLeafTerms)) {
@@ -123,7 +126,7 @@ void tally_terms(Tally& running, const TermRows& term_rows, const uint64_t* keys
       tally.counts[row] = 1;
     }
     reader.each(source.row, [&](int64_t column, hn::Vec<D> v) ROWKIT_LAMBDA {
-      if constexpr (prefetches) prefetch_at(ahead, column * kBytes<T>);
+      if constexpr (prefetches && !kIsNarrow) prefetch_at(ahead, column * kBytes<T>);
       std::byte* at = sum + column * kBytes<Computed<T>>;
       store_bits(d, hn::Add(load_bits(d, at), scaled<kScaled>(d, v, source)), at);
     });

@@ -56,6 +56,8 @@ struct Tally {
   std::byte* leaves;
   int64_t* leaf_rows;
   int64_t leaf_count;
+  /// How many terms ahead to prefetch a narrow row's sum; 0 for none.
+  int64_t distance;
 };
 
 struct TermTallier {
