@@ -30,7 +30,7 @@ ctest --test-dir $(1) -j $(JOBS) --output-on-failure -R '^(core|conformance.cpu)
 endef
 
 .PHONY: demo example test test-cpp test-python bench sanitize lint format install clean
-.PHONY: build-cpp check-device gpu-check gpu-deps
+.PHONY: sweep growth build-cpp check-device gpu-check gpu-deps
 .PHONY: wheel sdist test-install test-clang test-arm test-races
 .SECONDARY:
 
@@ -71,6 +71,13 @@ bench: install $(DONE)/group-bench $(DONE)/redis
 	$(BIN)/python -m bench --fbgemm-python $(FBGEMM_VENV)/bin/python --json build/bench.json \
 	  $(BENCH_FLAGS)
 	$(if $(BENCH_FLAGS),,$(BIN)/python -m bench.chart build/bench.json docs/speedups.svg)
+
+# Workloads that nobody has tuned for. The test group has Paddle, which is one of the peers.
+sweep: install $(DONE)/group-test
+	$(BIN)/python -m bench.sweep $(SWEEP_FLAGS)
+
+growth: install $(DONE)/group-test
+	$(BIN)/python -m bench.sweep.growth
 
 # Needs no network and no .venv; see docs/cuda.md.
 gpu-check:

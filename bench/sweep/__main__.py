@@ -35,7 +35,7 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("names", nargs="*", metavar="SEED.NUMBER", help="time only these workloads, and show all")
     add("--seed", type=int, default=1)
-    add("--count", type=int, default=15 * len(OPERATORS), help="workloads (default %(default)s)")
+    add("--count", type=int, default=30 * len(OPERATORS), help="workloads (default %(default)s)")
     add("-k", dest="text", default="", help="only workloads whose description has this text")
     add("--elements", type=float, default=math.inf, help="the most in a workload's largest array")
     add("--seconds", type=float, default=0.03, help="for a workload and count of threads")

@@ -56,9 +56,11 @@ Call broadcast_call(const Job& job, const std::string& op) {
   if (op == "add_grad")
     return bound(add_grad, job["grad"], job.dims("x_shape"), job.dims("y_shape"),
                  BinaryGradOptions{});
-  if (op == "mul_grad") return bound(mul_grad, job["grad"], job["x"], job["y"], BinaryGradOptions{});
+  if (op == "mul_grad")
+    return bound(mul_grad, job["grad"], job["x"], job["y"], BinaryGradOptions{});
   if (op == "tile") return bound(tile, job["x"], job.dims("times"), TileOptions{out});
-  if (op == "tile_grad") return bound(tile_grad, job["grad"], job.dims("x_shape"), job.dims("times"));
+  if (op == "tile_grad")
+    return bound(tile_grad, job["grad"], job.dims("x_shape"), job.dims("times"));
   return bound(sum, job["x"], SumOptions{job.dims("axes")});
 }
 
@@ -92,7 +94,8 @@ Call pooled_call(const Job& job, const std::string& op, const std::string& mode)
 
 Call lookup_call(const Job& job, const std::string& op) {
   if (op == "lookup")
-    return bound(lookup, job.table(), job["ids"], LookupOptions{job.padding(), job.optional("out")});
+    return bound(lookup, job.table(), job["ids"],
+                 LookupOptions{job.padding(), job.optional("out")});
   const auto gradient = [&](auto function) {
     return bound(function, job["grad"], job["ids"], job.number<int64_t>("num_rows"),
                  LookupGradOptions{job.padding()});

@@ -78,7 +78,7 @@ def positions(library: Any, a: Arguments) -> Call:
         return lambda: ids
     order = a["keys"].argsort()
     ascending = a["keys"][order]
-    return lambda: order[library.searchsorted(ascending, ids)]
+    return lambda: order[library.searchsorted(ascending, ids.ravel())].reshape(ids.shape)
 
 
 def padding_row(a: Arguments) -> int | None:

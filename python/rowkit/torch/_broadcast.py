@@ -1,7 +1,7 @@
 """Differentiable `add`, `mul` and `tile`."""
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
@@ -25,39 +25,51 @@ def mul(x: _Operand, y: _Operand, *, axis: int | None = None) -> Tensor:
 
 def tile(x: Tensor, times: int | Sequence[int] | Tensor) -> Tensor:
     """Repeats `x` along each dimension, as `torch.tile` does."""
-    if isinstance(times, Tensor):
-        times = times.tolist()
-    counts = tuple(times) if isinstance(times, Sequence) else (times,)
-    if not _serves([x]):
+    counts = times if type(times) is tuple else _as_counts(times)
+    if not _serves(x, x):
         return torch.tile(x, counts)
-    out: Tensor = _Tile.apply(x, counts) if _needs_grad([x]) else _core.tile(x, counts)
+    out: Tensor = _Tile.apply(x, counts) if _needs_grad(x, x) else _core.tile(x, counts)
     return out
 
 
-def _serves(tensors: Sequence[Tensor]) -> bool:
+def _as_counts(times: Any) -> tuple[int, ...]:
+    if isinstance(times, Tensor):
+        times = times.tolist()
+    return tuple(times) if isinstance(times, Sequence) else (times,)
+
+
+def _serves(first: Tensor, last: Tensor) -> bool:
     # A compiler can fuse PyTorch's elementwise operators with their neighbours, but not ours.
     if torch.compiler.is_compiling() or is_intercepted():
         return False
-    return all(type(each) in PLAIN_TYPES and has_backend(each) for each in tensors)
+    are_plain = type(first) in PLAIN_TYPES and type(last) in PLAIN_TYPES
+    return are_plain and has_backend(first) and has_backend(last)
 
 
-def _needs_grad(tensors: Sequence[Tensor]) -> bool:
-    return torch.is_grad_enabled() and (tensors[0].requires_grad or tensors[-1].requires_grad)
+def _needs_grad(first: Tensor, last: Tensor) -> bool:
+    return (first.requires_grad or last.requires_grad) and torch.is_grad_enabled()
 
 
 def _binary(name: str, node: type[Function], x: Any, y: Any, axis: int | None) -> Tensor:
-    tensors = [each for each in (x, y) if isinstance(each, Tensor)]
-    if not tensors:
+    # The tensors among the operands. A list of them would cost as much as a small call.
+    first = x if isinstance(x, Tensor) else y
+    last = y if isinstance(y, Tensor) else x
+    if not isinstance(first, Tensor):
         raise TypeError(f"{name}: neither x nor y is a tensor, expected at least one")
-    if not _serves(tensors):
+    out: Tensor
+    if not _serves(first, last):
         x, y = _aligned(name, x, y, axis)
-        return cast(Tensor, x + y if node is _Add else x * y)
-    if tensors[0].dtype != tensors[-1].dtype and torch.is_autocast_enabled(x.device.type):
+        out = x + y if node is _Add else x * y
+        return out
+    if first.dtype is not last.dtype and torch.is_autocast_enabled(x.device.type):
         common = torch.result_type(x, y)
         x, y = x.to(common), y.to(common)
-    if _needs_grad(tensors):
-        return cast(Tensor, node.apply(x, y, axis))
-    return cast(Tensor, getattr(_core, name)(x, y, axis=axis))
+    out = (
+        node.apply(x, y, axis)
+        if _needs_grad(first, last)
+        else getattr(_core, name)(x, y, axis=axis)
+    )
+    return out
 
 
 def _shape_of(operand: _Operand) -> tuple[int, ...]:
