@@ -42,7 +42,7 @@ struct Job {
 
 /// Copies the arguments, so that a call looks nothing up.
 template <class F, class... Arguments>
-Call bound(F function, Arguments... arguments) {
+Call bound(F function, const Arguments&... arguments) {
   return [=] { return Result(function(arguments...)); };
 }
 

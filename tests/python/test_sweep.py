@@ -4,7 +4,6 @@ import json
 
 from support import linux_only, run_code, run_python
 
-
 FEATURES = (
     "bfloat16,bool,int32,unaligned,transposed,reversed,keys=,padding_idx=,weights=,mode=max,"
     "one giant,mostly empty,out=,seed_grad="

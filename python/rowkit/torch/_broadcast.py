@@ -1,7 +1,7 @@
 """Differentiable `add`, `mul` and `tile`."""
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import torch
 from torch import Tensor
@@ -56,15 +56,13 @@ def _binary(name: str, node: type[Function], x: Any, y: Any, axis: int | None) -
     last = y if isinstance(y, Tensor) else x
     if not isinstance(first, Tensor):
         raise TypeError(f"{name}: neither x nor y is a tensor, expected at least one")
-    out: Tensor
     if not _serves(first, last):
         x, y = _aligned(name, x, y, axis)
-        out = x + y if node is _Add else x * y
-        return out
+        return cast(Tensor, x + y if node is _Add else x * y)
     if first.dtype is not last.dtype and torch.is_autocast_enabled(x.device.type):
         common = torch.result_type(x, y)
         x, y = x.to(common), y.to(common)
-    out = (
+    out: Tensor = (
         node.apply(x, y, axis)
         if _needs_grad(first, last)
         else getattr(_core, name)(x, y, axis=axis)

@@ -44,7 +44,7 @@ bool BlockCopy::plan_transposition(const Loops& loops) {
 
   // A row of either matrix is as many loops as lie end to end in its array. Each element of it
   // belongs to one row of the other matrix.
-  std::bitset<2 * kMaxRank> taken;
+  std::bitset<size_t{2} * kMaxRank> taken;
   const auto lengthen = [&](int64_t Loop::* own, int64_t Loop::* other,
                             std::vector<int64_t>& rows) {
     constexpr size_t kLongEnough = 64;
