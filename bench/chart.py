@@ -5,7 +5,7 @@ import json
 import re
 import statistics
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +36,11 @@ SECTIONS = {
         "Adagrad": r"fbgemm_steps: Adagrad",
         "Row-wise Adagrad": r"fbgemm_steps: RowwiseAdagrad",
     },
+    "Tables larger than one machine": {
+        "Step on 2 ranks, against TorchRec": r"sharded_steps:.*default",
+        "The same, fused": r"sharded_steps:.*fused",
+        "Remote lookup (p50), against Redis": r"remote:",
+    },
     "Operators, against the fastest peer for each case": {
         "Pooled lookup": r"pooled_forward:",
         "Lookup, add, mul, tile": r"(lookup|broadcast|tile): Forward.*fresh",
@@ -52,11 +57,19 @@ WIN, LOSS, INK, FAINT = "#1f77b4", "#d95f02", "#1f2328", "#d8dee4"
 Rows = dict[str, dict[str, list[float]]]
 
 
-def row_of(suite: str, timing: Mapping[str, Any]) -> tuple[str, str]:
-    key = f"{suite}: {(timing['goal'] or {}).get('work')} ({timing['mode']})"
+def timings_of(results: Sequence[Mapping[str, Any]]) -> Iterator[tuple[str, float]]:
+    """The "goal (mode)" and the speed-up of each result that is a Timing or a Latency."""
+    for result in results:
+        if "speedup" in result:
+            yield f"{(result['goal'] or {}).get('work')} ({result['mode']})", result["speedup"]
+        elif "peer_name" in result:
+            yield "", result["peer"][0] / result["ours"][0]
+
+
+def row_of(suite: str, kind: str) -> tuple[str, str]:
     for section, rows in SECTIONS.items():
         for label, pattern in rows.items():
-            if re.match(pattern, key):
+            if re.match(pattern, f"{suite}: {kind}"):
                 return section, label
     return OTHER_SECTION, suite.replace("_", " ").capitalize()
 
@@ -66,10 +79,10 @@ def speedups_by_row(results: Mapping[str, Sequence[Mapping[str, Any]]]) -> Rows:
     found: Rows = defaultdict(dict)
     for section, rows in SECTIONS.items():
         found[section] = {label: [] for label in rows}
-    for suite, timings in results.items():
-        for timing in filter(lambda result: "speedup" in result, timings):
-            section, label = row_of(suite, timing)
-            found[section].setdefault(label, []).append(timing["speedup"])
+    for suite in results:
+        for kind, speedup in timings_of(results[suite]):
+            section, label = row_of(suite, kind)
+            found[section].setdefault(label, []).append(speedup)
     return {
         section: {label: figures for label, figures in rows.items() if figures}
         for section, rows in found.items()

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from bench.contest import Contestant
-from bench.steps import LEARNING_RATE
+from bench.steps import LEARNING_RATE, Rule
 from bench.workload import Batch, Workload
 
 # The modes of rowkit's contestants.
@@ -25,13 +25,6 @@ class Layers(NamedTuple):
     # Returns [batch, the tables' widths added up].
     forward: Callable[[Batch], Tensor]
     tables: Sequence[Tensor]
-
-
-class Rule(NamedTuple):
-    ours: MakeOptimizer
-    peer: MakeOptimizer
-    # How many arrays of the table's shape it keeps.
-    states: int
 
 
 RULES = {

@@ -14,7 +14,7 @@ LEARNING_RATE = 0.125
 
 
 class Rule(NamedTuple):
-    ours: Callable[..., rk.optim.Optimizer]
+    ours: Callable[..., rk.optim.Optimizer | torch.optim.Optimizer]
     peer: Callable[..., torch.optim.Optimizer]
     # How many float32 arrays of the table's shape it keeps.
     states: int

@@ -7,7 +7,8 @@ import numpy as np
 
 from bench import resident
 from bench.case import Case, Peak, Settings
-from bench.layers import RULES, Rule, trainers
+from bench.layers import RULES, trainers
+from bench.steps import Rule
 from bench.workload import FEATURES, RAGGED, Workload
 
 # Several, since a cache of freed buffers grows as the batches differ in size.

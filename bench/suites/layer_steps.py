@@ -5,7 +5,8 @@ from functools import partial
 
 from bench.case import Case, Goal, Settings, timed
 from bench.contest import Contest
-from bench.layers import DEFAULT, FUSED, RULES, Rule, trainers
+from bench.layers import DEFAULT, FUSED, RULES, trainers
+from bench.steps import Rule
 from bench.workload import FEATURES, LARGE_STEPS, RAGGED, Workload
 
 SPEEDUPS = {
