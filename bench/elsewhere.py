@@ -34,7 +34,7 @@ def obstacle(python: Path | None) -> str | None:
         return "no --fbgemm-python was given"
     if not python.is_file():
         return f"there is no {python}"
-    done = call(python, "-c", "import fbgemm_gpu, bench.layers", capture_output=True)
+    done = call(python, "-c", "import fbgemm_gpu, torchrec, bench.layers", capture_output=True)
     if done.returncode == 0:
         return None
     last_line = done.stderr.strip().rpartition("\n")[2]

@@ -25,7 +25,8 @@ def is_installed() -> bool:
 
 
 def describe() -> str:
-    return f"{importlib.metadata.version('fbgemm-gpu-cpu')}, beside PyTorch {torch.__version__}"
+    fbgemm, torchrec = map(importlib.metadata.version, ("fbgemm-gpu-cpu", "torchrec"))
+    return f"{fbgemm}, beside TorchRec {torchrec} and PyTorch {torch.__version__}"
 
 
 def state_width(work: Workload, optimizer: str) -> int:
