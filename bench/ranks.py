@@ -1,6 +1,7 @@
 """Runs a measurement on two new processes that form a Gloo group on loopback."""
 
 import datetime
+import gc
 import multiprocessing
 import os
 import pickle
@@ -21,7 +22,7 @@ from bench.contest import MAX_ROUNDS, MIN_ROUNDS
 
 RANKS = 2
 # In each turn, after one that is not timed.
-TURN_STEPS = 3
+TURN_STEPS = 5
 
 # Imported once for all ranks, where installed. `bench` must come before PyTorch; see bench.cpuinfo.
 CONTEXT = multiprocessing.get_context("forkserver")
@@ -67,6 +68,7 @@ def median_seconds(
     samples: dict[str, list[float]] = {name: [] for name in steps}
     order = np.random.default_rng(0)
     spent = 0.0
+    gc.disable()  # for the rest of this rank's short life
     for done in range(MAX_ROUNDS):
         if done >= MIN_ROUNDS and spent > budget:
             break
