@@ -7,6 +7,16 @@
 
 namespace rowkit::cpu {
 
+Columns inner_columns(const Axes& axes) {
+  Columns columns{axes.size()};
+  int& first = columns.first_axis;
+  for (; first > 0 && axes[first - 1].stride[kOut] != 0; --first)
+    columns.width *= axes[first - 1].extent;
+  for (; first > 0 && axes[first - 1].stride[kOut] == 0; --first)
+    columns.height *= axes[first - 1].extent;
+  return columns;
+}
+
 int threads_for_sum(const Sweep& sweep) {
   const int64_t operands = std::ranges::count_if(sweep.data, [](auto* data) { return data; }) - 1;
   return threads_for(sweep.size() * size_of(compute_dtype(sweep.dtype)) *
@@ -20,10 +30,9 @@ bool is_read_in_place(const Blocking& blocking) {
 }
 
 int64_t elements_to_total(const Sweep& sweep, int64_t terms) {
-  constexpr int64_t kMostBlocks = 8;
   const int64_t elements = kBlockBytes / size_of(compute_dtype(sweep.dtype));
   if (sweep.size() <= elements) return elements;
-  const int64_t more = elements * std::min(terms, kMostBlocks);
+  const int64_t more = elements * std::min(terms, kUnstagedBlocks);
   return is_read_in_place(Blocking(sweep, inner_box(sweep.axes, more))) ? more : elements;
 }
 

@@ -9,6 +9,14 @@
 
 namespace rowkit::cpu {
 
+/// The axes from `first_axis` on as a matrix: summed ones down its columns, then kept ones.
+struct Columns {
+  int first_axis;
+  int64_t height = 1;
+  int64_t width = 1;
+};
+Columns inner_columns(const Axes& axes);
+
 int threads_for_sum(const Sweep& sweep);
 
 /// Whether nothing is staged: x, and y if there is one, are read where they lie, and there is no

@@ -53,12 +53,13 @@ Extents box_within(const Axes& axes, Slot slot, int64_t bytes) {
 }
 
 bool is_transposed(const Axes& axes, Slot slot, const Extents& box) {
-  bool takes_many_lines = false;
+  constexpr int64_t kManyLines = 32;
+  int64_t lines = 1;
   for (int i = axes.size() - 1; i >= 0; --i) {
     const int64_t step = std::abs(axes[i].stride[slot]);
-    if (takes_many_lines && step != 0 && box[i] < axes[i].extent && box[i] * step < kLineBytes)
+    if (lines >= kManyLines && step != 0 && box[i] < axes[i].extent && box[i] * step < kLineBytes)
       return true;
-    takes_many_lines = takes_many_lines || (step >= kLineBytes && box[i] > 1);
+    if (step >= kLineBytes) lines *= box[i];
   }
   return false;
 }

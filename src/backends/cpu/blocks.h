@@ -12,6 +12,8 @@
 namespace rowkit::cpu {
 
 inline constexpr int64_t kBlockBytes = 8192;
+/// A block that is not staged need not fit that cache, and may be this many times as large.
+inline constexpr int64_t kUnstagedBlocks = 8;
 
 using Extents = PerDimension<int64_t, 2 * kMaxRank>;
 

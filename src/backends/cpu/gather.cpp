@@ -41,9 +41,6 @@ bool all_ids_valid(std::span<const IdCheck> lists) {
 }
 
 bool gather(const Tensor& table, const Tensor& ids, int64_t padding, const Tensor& out, Ids state) {
-  if (!has_contiguous_rows(table) && table.shape()[0] <= 2 * ids.size()) {
-    return gather(table.clone(), ids, padding, out, state);
-  }
   const int64_t row_bytes = out.shape()[1] * size_of(out.dtype());
   const int64_t out_stride = out.strides()[0];
   const bool whole_lines =
@@ -51,10 +48,12 @@ bool gather(const Tensor& table, const Tensor& ids, int64_t padding, const Tenso
   // Only the result counts: rows that are scattered over a large table would not stay in cache
   // anyway.
   const Stores stores = whole_lines ? stores_for(out.bytes()) : Stores::cached;
-  const TableRows rows(table, ids.dtype(), padding, stores);
+  const Tensor source = for_gathering(table, ids.size());
+  const TableRows rows(source, ids.dtype(), padding, stores);
   std::atomic<bool> all_valid = true;
   parallel_ranges(
-      ids.size(), threads_for(ids.size() * row_cost(row_bytes)), [&](int64_t begin, int64_t end) {
+      ids.size(), threads_for(ids.size() * row_cost(row_bytes, table.bytes())),
+      [&](int64_t begin, int64_t end) {
         for (int64_t first = begin; first < end; first += kIdsInCache) {
           const IdRange some{ids.data() + first * size_of(ids.dtype()),
                              std::min(kIdsInCache, end - first), end - first};

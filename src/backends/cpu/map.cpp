@@ -35,7 +35,8 @@ void copy_blocks(const Blocking& blocking, int64_t begin, int64_t end, Stores st
     const Block block = cursor.take();
     const Block& next = cursor.upcoming();
     std::byte* out = block.data[kOut];
-    const bool is_repeat = block.data[kX] == previous && !x_is_uniform;
+    const bool is_repeat = (block.data[kX] == previous || block.data[kX] == next.data[kX]) &&
+                           !x_is_uniform && blocking.count() > 1;
     if (out_is_contiguous && stores == Stores::streaming) {
       stream_copy(out, x.read(block, next), block.size * element);
     } else if (out_is_contiguous && (is_repeat || x_is_contiguous)) {
@@ -66,11 +67,22 @@ void combine_blocks(const Blocking& blocking, MapOp op, int64_t begin, int64_t e
   each_block([&](const Block& block, const Block& next, Run run) { second(block, next, run); });
 }
 
+/// Where nothing is staged, a larger block has less overhead.
+Extents choose_box(const Sweep& sweep) {
+  const int64_t elements = kBlockBytes / size_of(sweep.dtype);
+  const auto is_run_or_element = [&](int64_t stride) {
+    return stride == size_of(sweep.dtype) || stride == 0;
+  };
+  const bool is_flat = sweep.axes.size() == 1 && sweep.axes[0].stride[kX] != 0 &&
+                       std::ranges::all_of(sweep.axes[0].stride, is_run_or_element);
+  return is_flat ? inner_box(sweep.axes, kUnstagedBlocks * elements) : tile_box(sweep);
+}
+
 void map_blocks(MapOp op, const Sweep& sweep) {
-  const Blocking blocking(sweep, tile_box(sweep));
+  const Blocking blocking(sweep, choose_box(sweep));
   const Stores stores = blocking.count() == 1 ? Stores::cached : stores_for(touched_bytes(sweep));
   const bool plain = blocking.is_contiguous(kX) && blocking.is_contiguous(kOut);
-  const int threads = threads_for(blocking.count() * kBlockBytes * (plain ? 2 : 3));
+  const int threads = threads_for(sweep.size() * size_of(sweep.dtype) * (plain ? 2 : 3));
   parallel_ranges(blocking.count(), threads, [&](int64_t begin, int64_t end) {
     if (op == MapOp::copy) {
       copy_blocks(blocking, begin, end, stores);

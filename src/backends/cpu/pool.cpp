@@ -29,10 +29,8 @@ constexpr int64_t kMostTaskCost = int64_t{384} << 10;
 void make_rows_contiguous(PoolJob& job) {
   const int64_t count = job.ids.size();
   if (has_contiguous_rows(job.table)) return;
-  if (job.table.shape()[0] <= count) {
-    job.table = job.table.clone();
-    return;
-  }
+  job.table = for_gathering(job.table, count);
+  if (has_contiguous_rows(job.table)) return;
   const Tensor rows = Tensor::empty({count, job.table.shape()[1]}, job.table.dtype());
   gather(job.table, job.ids, job.padding, rows, Ids::checked);
   const Tensor positions = Tensor::empty({count}, DType::int64);

@@ -25,23 +25,11 @@ namespace {
 constexpr int64_t kFirstChain = 64;
 constexpr int64_t kLaterChain = 16;
 
-/// The axes from `first_axis` on, as a matrix whose columns are totalled in registers.
-struct Columns {
-  int first_axis;
-  int64_t height = 1;
-  int64_t width = 1;
-};
-
-/// That pays if a block holds every term of its results. Otherwise it costs less to fold once for a
-/// whole task.
+/// Totalling columns in registers pays if a block holds every term of its results. Otherwise it
+/// costs less to fold once for a whole task.
 Columns columns_of(const Sweep& sweep) {
   const Axes& axes = sweep.axes;
-  Columns columns{axes.size()};
-  int& first = columns.first_axis;
-  for (; first > 0 && axes[first - 1].stride[kOut] != 0; --first)
-    columns.width *= axes[first - 1].extent;
-  for (; first > 0 && axes[first - 1].stride[kOut] == 0; --first)
-    columns.height *= axes[first - 1].extent;
+  const Columns columns = inner_columns(axes);
   const Extents box = inner_box(axes, kBlockBytes / size_of(compute_dtype(sweep.dtype)));
   const bool pays =
       columns.width >= kNarrowestColumns && Blocking(sweep, box).blocks_per_sum() == 1;

@@ -52,11 +52,12 @@ class Strips {
     }
   }
 
-  RowsAcross read(const Block& block) {
+  RowsAcross read(const Block& block, const Block& next) {
+    const std::byte* data = block.data[slot_];
     if (packed_.data() == nullptr)
-      return {block.data[slot_], offsets_.empty() ? nullptr : offsets_.data()};
-    pack_(packed_.data(), block.data[slot_], block.short_axes);
-    return {packed_.data(), nullptr};
+      return {data, offsets_.empty() ? nullptr : offsets_.data(), next.data[slot_] - data};
+    pack_(packed_.data(), data, block.short_axes);
+    return {packed_.data(), nullptr, 0};
   }
 
  private:
@@ -65,6 +66,19 @@ class Strips {
   BlockCopy pack_;
   Scratch<std::byte> packed_;
 };
+
+/// Whether each result has few terms, and there are enough results side by side to take them a
+/// strip at a time. For one summed axis in one block, a pass over blocks gives the same bits, and
+/// is quicker unless x is transposed.
+bool has_short_rows(const Sweep& sweep, int64_t block) {
+  const auto [first, height, width] = inner_columns(sweep.axes);
+  int64_t terms = 1;
+  for (const Axis& axis : sweep.axes) terms *= is_summed(axis) ? axis.extent : 1;
+  if (terms > kLongRow || width < kNarrowestColumns) return false;
+  if (terms > height) return width >= 2 * kLongRow;
+  return height * width > block ||
+         (sweep.size() > block && is_transposed(sweep.axes, kX, inner_box(sweep.axes, block)));
+}
 
 void write_second_product(const Sweep& sweep) {
   Sweep product(sweep.dtype);
@@ -94,6 +108,9 @@ std::optional<RowTotals> RowTotals::of(const Sweep& sweep) {
                        inner > kNarrowestStrip && axes[i].extent > block ? block / 4 : block);
   }
 
+  if (sweep.data[kY] == nullptr && has_short_rows(sweep, block))
+    return RowTotals(sweep, 0, rank, block, true);
+
   // A row spans no more axes than it must, which leaves the others free to lie in any order.
   int first = rank;
   int64_t length = 1;
@@ -104,12 +121,13 @@ std::optional<RowTotals> RowTotals::of(const Sweep& sweep) {
   return RowTotals(sweep, first, rank, block);
 }
 
-RowTotals::RowTotals(const Sweep& sweep, int first, int end, int64_t longest_chunk)
-    : sweep_(sweep), kernels_(sum_kernels(sweep.dtype)) {
+RowTotals::RowTotals(const Sweep& sweep, int first, int end, int64_t longest_chunk, bool is_short)
+    : sweep_(sweep), is_short_(is_short), kernels_(sum_kernels(sweep.dtype)) {
   const Axes& axes = sweep.axes;
+  const auto in_row = [&](int i) { return i >= first && i < end && is_summed(axes[i]); };
   Axes row;
   for (int i = 0; i < axes.size(); ++i) {
-    if (i >= first && i < end) {
+    if (in_row(i)) {
       row.push_back(axes[i]);
     } else {
       const auto is_further = [&](int a, int b) {
@@ -121,23 +139,30 @@ RowTotals::RowTotals(const Sweep& sweep, int first, int end, int64_t longest_chu
     }
   }
 
+  const Extents chunk = inner_box(row, std::min(longest_chunk, kChainVectors * kernels_.lanes));
+
   // The strip takes axes that lie closer in memory than the row's, up to a gap.
   int outer = origins_.size();
-  for (int64_t width = 1, dense = size_of(sweep.dtype); outer > 0; --outer) {
+  int64_t width = 1;
+  for (int64_t dense = size_of(sweep.dtype); outer > 0; --outer) {
     const Axis& axis = axes[origins_[outer - 1]];
-    if (distance_along(axis) >= distance_along(row.back())) break;
+    if (!is_short && distance_along(axis) >= distance_along(row.back())) break;
     if (width >= kNarrowestStrip && axis.stride[kX] != dense) break;
     width *= axis.extent;
     dense = axis.stride[kX] * axis.extent;
   }
-  for (int i = first; i < end; ++i) origins_.push_back(i);
+  // Blocks that small would cost more than packing the rows does.
+  if (!is_short && width * volume(chunk) < 2 * kLongRow) outer = origins_.size();
+
+  for (int i = first; i < end; ++i) {
+    if (in_row(i)) origins_.push_back(i);
+  }
   std::rotate(origins_.begin() + outer, origins_.end() - row.size(), origins_.end());
   first_of_strip_ = outer + row.size();
 
   for (int i = 0; i < axes.size(); ++i) sweep_.axes[i] = axes[origins_[i]];
   chunk_ = Extents::filled(axes.size(), 1);
-  std::ranges::copy(inner_box(row, std::min(longest_chunk, kChainVectors * kernels_.lanes)),
-                    chunk_.begin() + outer);
+  std::ranges::copy(chunk, chunk_.begin() + outer);
 }
 
 Extents RowTotals::steps() const {
@@ -213,12 +238,13 @@ void RowTotals::write_along(std::byte* totals, DType dtype) const {
 }
 
 void RowTotals::write_across(std::byte* totals, DType dtype) const {
-  constexpr int64_t kStripBytes = 4096;
   constexpr int64_t kMostPackedBytes = int64_t{256} << 10;
   const int64_t sum_bytes = size_of(compute_dtype(sweep_.dtype));
   const int64_t chunk = volume(chunk_);
   const int threads = threads_for_sum(sweep_);
-  int64_t width = std::min(kStripBytes / sum_bytes, ceil_div(count(), threads));
+  // The lanes of a row with few terms each are worth keeping in the first-level cache.
+  const int64_t strip_bytes = is_short_ || chunk >= kLongRow ? kBlockBytes / 2 : kBlockBytes / 4;
+  int64_t width = std::min(strip_bytes / sum_bytes, ceil_div(count(), threads));
   if (!is_dense(sweep_, kX, first_of_strip_) ||
       (sweep_.data[kY] != nullptr && !is_dense(sweep_, kY, first_of_strip_))) {
     width = std::min(width, kMostPackedBytes / sum_bytes / chunk);
@@ -230,6 +256,7 @@ void RowTotals::write_across(std::byte* totals, DType dtype) const {
   Extents box = inner_box(strip, width);
   std::copy_n(chunk_.begin(), first_of_strip_, box.begin());
   const Blocking blocking(sweep_, box, Blocking::Order::row_major);
+  const auto add = is_short_ ? kernels_.short_sums_across : kernels_.row_sums_across;
   const auto round = sum_kernels(dtype).round;
   parallel_ranges(blocking.count(), threads, [&](int64_t begin, int64_t end) {
     const Scratch<std::byte> sums(kernels_.lanes * width * sum_bytes + kPadBytes);
@@ -242,7 +269,8 @@ void RowTotals::write_across(std::byte* totals, DType dtype) const {
       int64_t rows = 1;
       for (int k = first_of_strip_; k < box.size(); ++k)
         rows *= blocking.extent(k, block.short_axes);
-      kernels_.row_sums_across(sums.data(), x.read(block), y.read(block), rows, block.size / rows);
+      const Block& next = cursor.upcoming();
+      add(sums.data(), x.read(block, next), y.read(block, next), rows, block.size / rows);
       round(totals + first * size_of(dtype), sums.data(), rows);
       first += rows;
     }

@@ -26,8 +26,8 @@ class RowTotals {
   void write(std::byte* totals, DType dtype) const;
 
  private:
-  /// The rows span the axes [first, end).
-  RowTotals(const Sweep& sweep, int first, int end, int64_t longest_chunk);
+  /// The rows span the summed axes among [first, end).
+  RowTotals(const Sweep& sweep, int first, int end, int64_t longest_chunk, bool is_short = false);
 
   void write_along(std::byte* totals, DType dtype) const;
   void write_across(std::byte* totals, DType dtype) const;
@@ -42,6 +42,8 @@ class RowTotals {
   /// For each axis, which it was in the given sweep.
   PerDimension<int, 2 * kMaxRank> origins_;
   int first_of_strip_ = 0;
+  /// Whether a row is so short that it is added in one chain, which is always done across.
+  bool is_short_;
   /// 1 outside the rows.
   Extents chunk_;
   SumKernels kernels_;

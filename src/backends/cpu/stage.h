@@ -24,7 +24,10 @@ class StagedInput {
     const std::byte* from = block.data[slot_];
     if (contiguous_) return {from, is_large_ ? from + kBlockBytes / 2 : next.data[slot_]};
     if (panel_) return panel_->read(block);
-    if (from != packed_from_ || block.short_axes != packed_short_axes_) {
+    // A short slab is a prefix of a whole one.
+    const bool is_covered =
+        block.short_axes == packed_short_axes_ || (is_slab_ && packed_short_axes_ == 0);
+    if (from != packed_from_ || !is_covered) {
       pack_(buffer_.data(), {from, next.data[slot_]}, block.short_axes);
       packed_from_ = from;
       packed_short_axes_ = block.short_axes;
@@ -35,6 +38,7 @@ class StagedInput {
  private:
   Slot slot_;
   bool contiguous_;
+  bool is_slab_;
   /// Whether the next block is too far ahead to prefetch.
   bool is_large_;
   std::optional<Panel> panel_;

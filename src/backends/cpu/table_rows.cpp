@@ -3,10 +3,15 @@
 #include <cstring>
 #include <utility>
 
+#include "backends/cpu/simd/rearrange.h"
 #include "backends/cpu/tuning.h"
 #include "core/layout.h"
 
 namespace rowkit::cpu {
+
+Tensor for_gathering(const Tensor& table, int64_t count) {
+  return !has_contiguous_rows(table) && table.shape()[0] <= 2 * count ? table.clone() : table;
+}
 
 TableRows::TableRows(const Tensor& table, DType id_dtype, int64_t padding, Stores stores)
     : rows_{}, id_dtype_(id_dtype) {
@@ -21,7 +26,9 @@ TableRows::TableRows(const Tensor& table, DType id_dtype, int64_t padding, Store
     gather_ = row_gatherer(rows_.row_bytes, id_dtype, stores);
     scatter_ = row_scatterer(rows_.row_bytes);
   } else {
-    copy_elements_ = piece_copier(element);
+    scatter_elements_ = piece_copier(element);
+    const MovePieces pack = element_packer(element, elements_.from_stride);
+    gather_elements_ = pack != nullptr ? pack : scatter_elements_;
   }
 }
 
@@ -43,7 +50,7 @@ void TableRows::gather(const IdRange& range, std::byte* batch, int64_t batch_str
     if (id == rows_.padding) {
       std::memset(batch + i * batch_stride, 0, static_cast<size_t>(row_bytes()));
     } else {
-      copy_elements_(batch + i * batch_stride, rows_.table + id * rows_.table_stride, elements_);
+      gather_elements_(batch + i * batch_stride, rows_.table + id * rows_.table_stride, elements_);
     }
   }
 }
@@ -55,7 +62,7 @@ void TableRows::scatter(const IdRange& range, const std::byte* batch) const {
   std::swap(back.to_stride, back.from_stride);
   for (int64_t i = 0; i < range.count; ++i) {
     const int64_t id = id_at(range.ids, DType::int64, i);
-    copy_elements_(rows_.table + id * rows_.table_stride, batch + i * row_bytes(), back);
+    scatter_elements_(rows_.table + id * rows_.table_stride, batch + i * row_bytes(), back);
   }
 }
 

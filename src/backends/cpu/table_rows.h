@@ -37,8 +37,12 @@ class TableRows {
   Pieces elements_;
   MoveRows gather_ = nullptr;
   MoveRows scatter_ = nullptr;
-  MovePieces copy_elements_ = nullptr;
+  MovePieces gather_elements_ = nullptr;
+  MovePieces scatter_elements_ = nullptr;
 };
+
+/// The table; or a copy with contiguous rows, if that costs less than reaching `count` of its own.
+Tensor for_gathering(const Tensor& table, int64_t count);
 
 /// Id i of a contiguous int32 or int64 array.
 inline int64_t id_at(const void* ids, DType dtype, int64_t i) {

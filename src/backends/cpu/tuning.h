@@ -23,10 +23,11 @@ inline Stores stores_for(int64_t touched_bytes) {
   return touched_bytes > limit ? Stores::streaming : Stores::cached;
 }
 
+inline constexpr int64_t kNearCacheBytes = int64_t{256} << 10;
+
 /// How many rows ahead to prefetch, to keep the core's queue of misses full; 0 if the rows are in a
 /// near cache anyway.
 inline int64_t prefetch_distance(int64_t row_bytes, int64_t table_bytes) {
-  constexpr int64_t kNearCacheBytes = int64_t{256} << 10;
   constexpr int64_t kLinesInFlight = 256;
   if (table_bytes <= kNearCacheBytes || row_bytes == 0) return 0;
   return std::max<int64_t>(kLinesInFlight / ceil_div(row_bytes, kLineBytes), 2);
@@ -37,5 +38,10 @@ inline constexpr int64_t kIdsInCache = 2048;
 
 /// What reaching one scattered row costs, in the bytes that could be streamed meanwhile.
 inline int64_t row_cost(int64_t row_bytes) { return 2 * row_bytes + 2 * kLineBytes; }
+
+/// The same, if the table may be in a near cache.
+inline int64_t row_cost(int64_t row_bytes, int64_t table_bytes) {
+  return table_bytes <= kNearCacheBytes ? 2 * row_bytes + kLineBytes / 2 : row_cost(row_bytes);
+}
 
 }  // namespace rowkit::cpu

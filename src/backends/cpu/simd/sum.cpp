@@ -50,65 +50,114 @@ void row_sums(std::byte* sums, Run x, Run y, int64_t rows, int64_t width) {
   });
 }
 
-/// Each lane of `chain_partials` is a vector of rows here, and a stretch of `sums`.
 template <class T>
-void row_sums_across(std::byte* sums, RowsAcross x, RowsAcross y, int64_t rows, int64_t width) {
+HWY_INLINE const std::byte* address_of(RowsAcross from, int64_t term, int64_t rows) {
+  return from.data + (from.offsets == nullptr ? term * rows * kBytes<T> : from.offsets[term]);
+}
+
+// In the two functions below, each lane of `chain_partials` has a partial sum for every row, and
+// these lie together in `partials`.
+
+/// With no gaps in the terms, all lanes of all rows make one run.
+template <class T>
+void joined_partials(std::byte* partials, const std::byte* x, const std::byte* y, int64_t rows,
+                     int64_t width) {
   using D = hn::ScalableTag<Computed<T>>;
-  constexpr int64_t kStep = kLanes<D>;
   constexpr int64_t kSumBytes = kBytes<Computed<T>>;
   const D d;
-  // Where there are no gaps, all the lanes of a few rows make one run.
-  constexpr int64_t kMostJoined = 64;
-  const bool joins = x.offsets == nullptr && y.offsets == nullptr && rows <= kMostJoined;
-  const int64_t together = joins ? kStep : 1;
-  const int64_t stretch = (joins ? rows : round_up(rows, kStep)) * kSumBytes;
-  const auto with_terms = [&](const auto& term_at) ROWKIT_LAMBDA {
-    const auto add_to_lanes = [&](int64_t first, const auto&... terms) ROWKIT_LAMBDA {
-      std::byte* lane = sums + first % kStep * stretch;
-      const int64_t end = HWY_MIN(together, width - first) * rows;
-      for_each_vector(d, 0, end, [&](int64_t i, auto... count) ROWKIT_LAMBDA {
-        std::byte* sum = lane + i * kSumBytes;
+  const int64_t run = kLanes<D> * rows;
+  const int64_t count = width * rows;
+  // About as much as the first-level cache holds twice: one piece in use, and one on its way.
+  const int64_t piece = round_up(8192 / kBytes<T>, 4 * run);
+  const auto ahead = [&](const std::byte* data) {
+    return data == nullptr ? Run() : Run(data, data + piece * kBytes<T>);
+  };
+  with_term<T>(ahead(x), ahead(y), count, [&](const auto& term) ROWKIT_LAMBDA {
+    for (int64_t begin = 0; begin < count; begin += piece) {
+      const int64_t end = HWY_MIN(begin + piece, count);
+      const int64_t end_of_fours = end - (end - begin) % (4 * run);
+      for (int64_t column = 0; column < run; column += kLanes<D>) {
+        auto sum = begin == 0 ? hn::Zero(d) : load_bits(d, partials + column * kSumBytes);
+        int64_t i = begin + column;
+        for (; i < end_of_fours; i += 4 * run)
+          sum = hn::Add(
+              sum, add_in_pairs<D>(term(i), term(i + run), term(i + 2 * run), term(i + 3 * run)));
+        for (; i + kLanes<D> <= end; i += run) sum = hn::Add(sum, term(i));
+        if (i < end) sum = hn::Add(sum, term(i, end - i));
+        store_bits(d, sum, partials + column * kSumBytes);
+      }
+    }
+  });
+}
+
+/// There are kStep lanes, which start `stretch` bytes apart.
+template <class T, int64_t kStep>
+void separate_partials(std::byte* partials, int64_t stretch, RowsAcross x, RowsAcross y,
+                       int64_t rows, int64_t width) {
+  using D = hn::ScalableTag<Computed<T>>;
+  constexpr int64_t kAheadBytes = 2048;
+  const D d;
+  const auto add_all = [&](const auto& term_at) ROWKIT_LAMBDA {
+    const auto add_to_lane = [&](int64_t first, const auto&... terms) ROWKIT_LAMBDA {
+      std::byte* lane = partials + first % kStep * stretch;
+      for_each_vector(d, 0, rows, [&](int64_t i, auto... count) ROWKIT_LAMBDA {
+        std::byte* sum = lane + i * kBytes<Computed<T>>;
         const auto so_far = first < kStep ? hn::Zero(d) : load_bits(d, sum);
         store_bits(d, hn::Add(so_far, add_in_pairs<D>(terms(i, count...)...)), sum);
       });
     };
     int64_t done = 0;
     for (; done + 4 * kStep <= width; done += 4 * kStep) {
-      for (int64_t i = done; i < done + kStep; i += together) {
-        add_to_lanes(i, term_at(i), term_at(i + kStep), term_at(i + 2 * kStep),
-                     term_at(i + 3 * kStep));
+      for (int64_t i = done; i < done + kStep; ++i) {
+        add_to_lane(i, term_at(i), term_at(i + kStep), term_at(i + 2 * kStep),
+                    term_at(i + 3 * kStep));
       }
     }
-    for (; done < width; done += together) add_to_lanes(done, term_at(done));
+    for (; done < width; ++done) add_to_lane(done, term_at(done));
   };
-  constexpr int64_t kAheadBytes = 2048;
-  const int64_t ahead = joins ? kStep : HWY_MIN(kStep, ceil_div(kAheadBytes, rows * kBytes<T>));
+  const int64_t ahead = HWY_MIN(kStep, ceil_div(kAheadBytes, rows * kBytes<T>));
   const auto read = [&](RowsAcross from, int64_t term) ROWKIT_LAMBDA {
-    const auto address = [&](int64_t i) ROWKIT_LAMBDA {
-      return from.data +
-             (from.offsets == nullptr ? i * rows * kBytes<T> : from.offsets[HWY_MIN(i, width - 1)]);
-    };
     // The term that takes this one's place a few turns later.
     const int64_t next = term + ahead + (term % kStep + ahead >= kStep ? 3 * kStep : 0);
-    return [run = Run(address(term), address(next)), d](int64_t i, auto... count) ROWKIT_LAMBDA {
+    const Run run(address_of<T>(from, term, rows),
+                  address_of<T>(from, next < width ? next : term % (4 * kStep), rows) +
+                      (next < width ? 0 : from.ahead));
+    return [=](int64_t i, auto... count) ROWKIT_LAMBDA {
       __builtin_prefetch(run.next + i * kBytes<T>);
       return load<T>(d, run.data + i * kBytes<T>, count...);
     };
   };
-  if (y.data == nullptr) {
-    with_terms([&](int64_t term) ROWKIT_LAMBDA { return read(x, term); });
+  if (y.data == nullptr) return add_all([&](int64_t term) ROWKIT_LAMBDA { return read(x, term); });
+  add_all([&](int64_t term) ROWKIT_LAMBDA {
+    return [a = read(x, term), b = read(y, term)](auto... at)
+               ROWKIT_LAMBDA { return hn::Mul(a(at...), b(at...)); };
+  });
+}
+
+template <class T>
+void row_sums_across(std::byte* sums, RowsAcross x, RowsAcross y, int64_t rows, int64_t width) {
+  using D = hn::ScalableTag<Computed<T>>;
+  constexpr int64_t kSumBytes = kBytes<Computed<T>>;
+  constexpr int64_t kMostJoined = 128;
+  const D d;
+  const bool joins = x.offsets == nullptr && y.offsets == nullptr && rows <= kMostJoined;
+  const int64_t stretch = (joins ? rows : round_up(rows, kLanes<D>)) * kSumBytes;
+  if (joins) {
+    joined_partials<T>(sums, x.data, y.data, rows, width);
   } else {
-    with_terms([&](int64_t term) ROWKIT_LAMBDA {
-      return [a = read(x, term), b = read(y, term)](auto... at)
-                 ROWKIT_LAMBDA { return hn::Mul(a(at...), b(at...)); };
-    });
+    separate_partials<T, kLanes<D>>(sums, stretch, x, y, rows, width);
   }
-  for (int64_t at = 0; at < stretch; at += kStep * kSumBytes) {
+  for (int64_t at = 0; at < stretch; at += kLanes<D> * kSumBytes) {
     const auto lane = [&](int64_t i) ROWKIT_LAMBDA {
       return i < width ? load_bits(d, sums + i * stretch + at) : hn::Zero(d);
     };
-    store_bits(d, add_in_tree<kStep>(d, 0, lane), sums + at);
+    store_bits(d, add_in_tree<kLanes<D>>(d, 0, lane), sums + at);
   }
+}
+
+template <class T>
+void short_sums_across(std::byte* sums, RowsAcross x, RowsAcross y, int64_t rows, int64_t width) {
+  separate_partials<T, 1>(sums, 0, x, y, rows, width);
 }
 
 template <class T>
@@ -121,8 +170,8 @@ void column_sums(std::byte* sums, Run x, Run y, int64_t outer, int64_t middle, i
         int64_t at = matrix * middle * inner + column;
         const int64_t end = at + middle * inner;
         const auto row = [&](int64_t i) ROWKIT_LAMBDA { return term(at + i * inner, lanes...); };
-        auto sum = row(0);
-        for (at += inner; at + 3 * inner < end; at += 4 * inner) {
+        auto sum = hn::Zero(d);
+        for (; at + 3 * inner < end; at += 4 * inner) {
           sum = hn::Add(sum, add_in_pairs<D>(row(0), row(1), row(2), row(3)));
         }
         for (; at < end; at += inner) sum = hn::Add(sum, row(0));
@@ -195,6 +244,7 @@ SumKernels sum_kernels(DType dtype) {
                       row_sums<T>,
                       row_sums_across<T>,
                       column_sums<T>,
+                      short_sums_across<T>,
                       round_sums<T>};
   });
 }

@@ -22,6 +22,8 @@ inline constexpr int64_t kChainVectors = 128;
 struct RowsAcross {
   const std::byte* data;
   const int64_t* offsets;
+  /// How much further on the rows are that will follow, for prefetching.
+  int64_t ahead;
 };
 
 struct SumKernels {
@@ -38,9 +40,12 @@ struct SumKernels {
   void (*row_sums)(std::byte* sums, Run x, Run y, int64_t rows, int64_t width);
   /// The same bits, for a width of at most kChainVectors vectors. It needs room in `sums` for
   /// `lanes` times the rows, rounded up to whole vectors.
-  void (*row_sums_across)(std::byte* sums, RowsAcross x, RowsAcross y, int64_t rows, int64_t width);
+  using Across = void (*)(std::byte* sums, RowsAcross x, RowsAcross y, int64_t rows, int64_t width);
+  Across row_sums_across;
   /// As `row_sums` for [outer, middle, inner], with an inner of kNarrowestColumns or more.
   void (*column_sums)(std::byte* sums, Run x, Run y, int64_t outer, int64_t middle, int64_t inner);
+  /// The bits of `column_sums`, for columns that are given as rows side by side.
+  Across short_sums_across;
   /// Rounds sums to the dtype. `out` may be exactly `sums`.
   void (*round)(std::byte* out, const std::byte* sums, int64_t count);
 };
