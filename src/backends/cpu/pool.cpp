@@ -64,6 +64,8 @@ class Pooler {
 
   /// Of the bags before this one, in bytes moved.
   int64_t cost_up_to(int64_t bag) const { return (offsets_[bag] + bag) * row_cost(row_bytes_) / 2; }
+  /// Of all of `sum_leaves`, which the above includes.
+  int64_t cost_of_leaves() const { return leaf_ids_ * row_cost(row_bytes_) / 2; }
   int64_t bags() const { return job_.bags.count(); }
   int64_t scratch_bytes() const { return round_up(2 * (sum_row_bytes() + kPadBytes), kLineBytes); }
   int64_t leaf_tasks() const { return std::ssize(leaf_tasks_); }
@@ -155,6 +157,7 @@ class Pooler {
       const int64_t end = offsets_[bag + 1];
       if (end - offsets_[bag] <= kLeafIds) continue;
       long_bags_.push_back({bag, leaves});
+      leaf_ids_ += end - offsets_[bag];
       for (int64_t begin = offsets_[bag]; begin < end; begin = leaf_tasks_.back().end) {
         leaf_tasks_.push_back({begin, std::min(begin + kLeavesPerTask * kLeafIds, end), leaves});
         leaves += ceil_div(leaf_tasks_.back().end - begin, kLeafIds);
@@ -180,6 +183,7 @@ class Pooler {
   const int64_t* offsets_;
   int64_t row_bytes_;
   int64_t sum_bytes_;
+  int64_t leaf_ids_ = 0;
   std::vector<LongBag> long_bags_;
   std::vector<LeafTask> leaf_tasks_;
   Scratch<std::byte> leaves_;
@@ -220,17 +224,19 @@ bool pool(std::span<const PoolJob> jobs, Ids state) {
   }
   const std::vector<Pooler> poolers(jobs.begin(), jobs.end());
   int64_t cost = 0;
+  int64_t cost_of_leaves = 0;
   int64_t scratch_bytes = 0;
   std::vector<Task> tasks;
   for (const Pooler& pooler : poolers) {
     cost += pooler.cost_up_to(pooler.bags());
+    cost_of_leaves += pooler.cost_of_leaves();
     scratch_bytes = std::max(scratch_bytes, pooler.scratch_bytes());
     for (int64_t i = 0; i < pooler.leaf_tasks(); ++i) tasks.push_back({&pooler, i, i + 1});
   }
-  const int threads = threads_for(cost);
+  const int threads = threads_for(cost - cost_of_leaves);
   const Scratch<std::byte> scratch(threads * scratch_bytes);
   std::atomic<bool> all_valid = true;
-  parallel_tasks(std::ssize(tasks), threads, [&](size_t i, int) {
+  parallel_tasks(std::ssize(tasks), threads_for(cost_of_leaves), [&](size_t i, int) {
     const auto [pooler, task, end] = tasks[i];
     if (state == Ids::unchecked && !pooler->leaves_are_valid(task)) all_valid = false;
     if (all_valid) pooler->sum_leaves(task);
