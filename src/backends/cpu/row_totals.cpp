@@ -95,27 +95,27 @@ std::optional<RowTotals> RowTotals::of(const Sweep& sweep) {
   const Axes& axes = sweep.axes;
   const int rank = axes.size();
   const int64_t block = kBlockBytes / size_of(compute_dtype(sweep.dtype));
-  const auto length_of = [](const Axis& axis) { return is_summed(axis) ? axis.extent : 0; };
-
-  // A product gains more from a walk in the order of its second result, a block at a time.
-  if (sweep.data[kY] == nullptr && length_of(axes.back()) < 2 * kLongRow) {
-    const auto i = static_cast<int>(std::ranges::max_element(axes, {}, length_of) - axes.begin());
-    int64_t inner = 1;
-    for (int k = i + 1; k < rank; ++k) inner *= axes[k].extent;
-    // Short chunks of wide rows leave more to share among threads, and less to pack at once.
-    if (axes[i].extent >= kLongRow / 2 && axes[i].extent * inner >= 2 * block)
-      return RowTotals(sweep, i, i + 1,
-                       inner > kNarrowestStrip && axes[i].extent > block ? block / 4 : block);
-  }
-
-  if (sweep.data[kY] == nullptr && has_short_rows(sweep, block))
-    return RowTotals(sweep, 0, rank, block, true);
-
-  // A row spans no more axes than it must, which leaves the others free to lie in any order.
+  // The innermost summed axes: no more than a long row needs, so that the others may lie in any order.
   int first = rank;
   int64_t length = 1;
   while (first > 0 && is_summed(axes[first - 1]) && length < 2 * kLongRow)
     length *= axes[--first].extent;
+
+  // A product gains more from a walk in the order of its second result, a block at a time.
+  if (sweep.data[kY] == nullptr) {
+    const auto length_of = [](const Axis& axis) { return is_summed(axis) ? axis.extent : 0; };
+    const auto i = static_cast<int>(std::ranges::max_element(axes, {}, length_of) - axes.begin());
+    int64_t inner = 1;
+    for (int k = i + 1; k < rank; ++k) inner *= axes[k].extent;
+    // One axis suits every layout. But in a row-major array, long innermost rows are a little
+    // quicker than any but the narrowest strips.
+    const bool is_best = length < 2 * kLongRow || inner <= kNarrowestStrip;
+    // Short chunks of wide strips leave more to share among threads, and less to pack at once.
+    const int64_t chunk = inner > kNarrowestStrip && axes[i].extent > block ? block / 4 : block;
+    if (is_best && axes[i].extent >= kLongRow / 2 && axes[i].extent * inner >= 2 * block)
+      return RowTotals(sweep, i, i + 1, chunk);
+    if (has_short_rows(sweep, block)) return RowTotals(sweep, 0, rank, block, true);
+  }
   const bool is_all = std::none_of(axes.begin(), axes.begin() + first, is_summed);
   if (length < (is_all ? kWidestInterleave + 1 : kLongRow)) return std::nullopt;
   return RowTotals(sweep, first, rank, block);

@@ -138,7 +138,7 @@ template <class T>
 void row_sums_across(std::byte* sums, RowsAcross x, RowsAcross y, int64_t rows, int64_t width) {
   using D = hn::ScalableTag<Computed<T>>;
   constexpr int64_t kSumBytes = kBytes<Computed<T>>;
-  constexpr int64_t kMostJoined = 128;
+  constexpr int64_t kMostJoined = 64;
   const D d;
   const bool joins = x.offsets == nullptr && y.offsets == nullptr && rows <= kMostJoined;
   const int64_t stretch = (joins ? rows : round_up(rows, kLanes<D>)) * kSumBytes;
