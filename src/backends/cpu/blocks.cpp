@@ -69,7 +69,7 @@ Extents tile_box(const Sweep& sweep) {
   const Extents box = inner_box(sweep.axes, elements);
   for (const Slot slot : {kX, kY, kSecondY}) {
     if (!is_transposed(sweep.axes, slot, box)) continue;
-    const Extents lines = box_within(sweep.axes, slot, 2 * kLineBytes);
+    const Extents lines = box_within(sweep.axes, slot, 4 * kLineBytes);
     // Elements that overlap each other can make it any size.
     if (volume(lines) <= elements) return grown(lines, sweep.axes, elements);
   }

@@ -20,16 +20,18 @@ struct Cover {
 
   static HWY_INLINE int64_t length(int64_t bytes) { return kExact ? kUnit : bytes; }
 
-  /// Calls `move(offset, where it would be without the overlap)`.
+  /// Calls `move(offset, a byte to prefetch in the row that comes later)`.
   template <class Move>
-  static HWY_INLINE void each(int64_t bytes, const Move& move) {
+  static HWY_INLINE void each(const std::byte* to, int64_t bytes, const Move& move) {
     move(0, 0);
     if constexpr (!kExact) {
       int64_t offset = kUnit;
       if constexpr (kUnit == kLineBytes) {
-        for (; offset < bytes - kUnit; offset += kUnit) move(offset, offset);
+        // A store that spans two lines costs as much as two.
+        const int64_t skew = bytes < 4 * kUnit ? 0 : reinterpret_cast<intptr_t>(to) & (kUnit - 1);
+        for (; offset - skew < bytes - kUnit; offset += kUnit) move(offset - skew, offset);
       }
-      move(bytes - kUnit, offset);
+      move(bytes - kUnit, HWY_MIN(offset, bytes - 1));
     }
   }
 
@@ -38,7 +40,7 @@ struct Cover {
   static HWY_INLINE void copy(std::byte* to, const std::byte* from, int64_t bytes,
                               const EachLine& each_line) {
     const hn::CappedTag<uint8_t, kUnit> d;
-    each(bytes, [&](int64_t offset, int64_t line) ROWKIT_LAMBDA {
+    each(to, bytes, [&](int64_t offset, int64_t line) ROWKIT_LAMBDA {
       if (kUnit == kLineBytes || line == 0) each_line(line);
       if constexpr (kUnit < 16) {
         std::memcpy(to + offset, from + offset, kUnit);
@@ -58,7 +60,7 @@ struct Cover {
   static HWY_INLINE void fill(std::byte* to, Element element, int64_t bytes) {
     const hn::CappedTag<Element, kUnit / sizeof(Element)> d;
     const auto v = hn::Set(d, element);
-    each(bytes, [&](int64_t offset, int64_t) ROWKIT_LAMBDA {
+    each(to, bytes, [&](int64_t offset, int64_t) ROWKIT_LAMBDA {
       for (int64_t i = 0; i < kUnit; i += kLanes<decltype(d)> * kBytes<Element>) {
         store_bits(d, v, to + offset + i);
       }
