@@ -20,15 +20,14 @@ struct Cover {
 
   static HWY_INLINE int64_t length(int64_t bytes) { return kExact ? kUnit : bytes; }
 
-  /// Calls `move(offset, a byte to prefetch in the row that comes later)`.
+  /// Calls `move(offset, a byte to prefetch in the row that comes later)`. The moves in the loop
+  /// start `skew` bytes early.
   template <class Move>
-  static HWY_INLINE void each(const std::byte* to, int64_t bytes, const Move& move) {
+  static HWY_INLINE void each(int64_t bytes, int64_t skew, const Move& move) {
     move(0, 0);
     if constexpr (!kExact) {
       int64_t offset = kUnit;
       if constexpr (kUnit == kLineBytes) {
-        // A store that spans two lines costs as much as two.
-        const int64_t skew = bytes < 4 * kUnit ? 0 : reinterpret_cast<intptr_t>(to) & (kUnit - 1);
         for (; offset - skew < bytes - kUnit; offset += kUnit) move(offset - skew, offset);
       }
       move(bytes - kUnit, HWY_MIN(offset, bytes - 1));
@@ -40,7 +39,9 @@ struct Cover {
   static HWY_INLINE void copy(std::byte* to, const std::byte* from, int64_t bytes,
                               const EachLine& each_line) {
     const hn::CappedTag<uint8_t, kUnit> d;
-    each(to, bytes, [&](int64_t offset, int64_t line) ROWKIT_LAMBDA {
+    // A store that spans two lines costs as much as two.
+    const int64_t skew = bytes < 4 * kUnit ? 0 : reinterpret_cast<intptr_t>(to) & (kUnit - 1);
+    each(bytes, skew, [&](int64_t offset, int64_t line) ROWKIT_LAMBDA {
       if (kUnit == kLineBytes || line == 0) each_line(line);
       if constexpr (kUnit < 16) {
         std::memcpy(to + offset, from + offset, kUnit);
@@ -60,7 +61,7 @@ struct Cover {
   static HWY_INLINE void fill(std::byte* to, Element element, int64_t bytes) {
     const hn::CappedTag<Element, kUnit / sizeof(Element)> d;
     const auto v = hn::Set(d, element);
-    each(to, bytes, [&](int64_t offset, int64_t) ROWKIT_LAMBDA {
+    each(bytes, 0, [&](int64_t offset, int64_t) ROWKIT_LAMBDA {
       for (int64_t i = 0; i < kUnit; i += kLanes<decltype(d)> * kBytes<Element>) {
         store_bits(d, v, to + offset + i);
       }
