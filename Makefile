@@ -24,9 +24,11 @@ CPP_FILES := $(shell find bench bindings examples include src tests -name '*.cpp
 CONFIGURE := cmake -S . -G Ninja -DROWKIT_TESTS=ON --log-level=WARNING
 
 # Builds and runs the tests of the core and the CPU back end in the configured folder $(1).
+# Neither ThreadSanitizer nor qemu-user 7 survives a forked child that starts threads.
 define test-cpu-only
 cmake --build $(1) -j $(JOBS) --target rowkit_conformance rowkit_core_tests
-ctest --test-dir $(1) -j $(JOBS) --output-on-failure -R '^(core|conformance.cpu)$$'
+GTEST_FILTER='-Fork.*' ctest --test-dir $(1) -j $(JOBS) --output-on-failure \
+  -R '^(core|conformance.cpu)$$'
 endef
 
 .PHONY: demo example test test-cpp test-python bench sanitize lint format install clean
@@ -93,8 +95,7 @@ sanitize: $(DONE)/gtest
 	cmake --build build/sanitize -j $(JOBS)
 	ctest --test-dir build/sanitize -j $(JOBS) --output-on-failure
 
-# ThreadSanitizer cannot follow a forked child's threads. Some tests ask for too much memory.
-test-races: export GTEST_FILTER = -Fork.*
+# Some tests ask for more memory than there is, and expect an error.
 test-races: export TSAN_OPTIONS = allocator_may_return_null=1
 test-races: $(DONE)/gtest
 	$(CONFIGURE) -B build/races -DROWKIT_SANITIZE=thread -DROWKIT_CUDA=OFF -DROWKIT_REMOTE=OFF \
