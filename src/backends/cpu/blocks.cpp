@@ -93,6 +93,7 @@ Blocking::Blocking(const Sweep& sweep, const Extents& box, Order order) : sweep_
       const int64_t count = ceil_div(extent, box[i]);
       levels_.push_back({i, count, count * box[i] == extent ? -1 : count - 1});
       count_ *= count;
+      if (volume_before(box, i) > 1) is_slab_ = false;
       if (sums && fastest) blocks_per_sum_ *= count;
     }
   }
@@ -125,19 +126,13 @@ bool Blocking::is_matrix() const {
          volume_before(box_, rank - 2) == 1;
 }
 
-bool Blocking::is_slab() const {
-  int i = box_.size() - 1;
-  while (i > 0 && box_[i] == sweep_.axes[i].extent) --i;
-  return i <= 0 || volume_before(box_, i) == 1;
-}
-
 bool Blocking::is_contiguous(Slot slot) const {
   int64_t stride = size_of(sweep_.dtype);
   for (int i = box_.size() - 1; i >= 0; --i) {
     if (box_[i] != 1 && sweep_.axes[i].stride[slot] != stride) return false;
     stride *= box_[i];
   }
-  return is_slab();
+  return is_slab_;
 }
 
 bool Blocking::is_uniform(Slot slot) const {

@@ -67,7 +67,7 @@ class Blocking {
   Extents consecutive_box(const Extents& least) const;
 
   /// Whether a block is cut along its outermost axis only, as an inner box is.
-  bool is_slab() const;
+  bool is_slab() const { return is_slab_; }
   /// Whether an operand's part of every block lies in row-major order with no gaps.
   bool is_contiguous(Slot slot) const;
   /// Whether it is one element.
@@ -105,6 +105,7 @@ class Blocking {
   const Sweep& sweep_;
   Extents box_;
   PerDimension<Level, 2 * kMaxRank> levels_;
+  bool is_slab_ = true;
   int64_t count_ = 1;
   int64_t blocks_per_sum_ = 1;
 };

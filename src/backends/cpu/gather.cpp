@@ -41,6 +41,7 @@ bool all_ids_valid(std::span<const IdCheck> lists) {
 }
 
 bool gather(const Tensor& table, const Tensor& ids, int64_t padding, const Tensor& out, Ids state) {
+  if (is_worth_copying(table, ids.size())) return gather(table.clone(), ids, padding, out, state);
   const int64_t row_bytes = out.shape()[1] * size_of(out.dtype());
   const int64_t out_stride = out.strides()[0];
   const bool whole_lines =
@@ -48,8 +49,7 @@ bool gather(const Tensor& table, const Tensor& ids, int64_t padding, const Tenso
   // Only the result counts: rows that are scattered over a large table would not stay in cache
   // anyway.
   const Stores stores = whole_lines ? stores_for(out.bytes()) : Stores::cached;
-  const Tensor source = for_gathering(table, ids.size());
-  const TableRows rows(source, ids.dtype(), padding, stores);
+  const TableRows rows(table, ids.dtype(), padding, stores);
   std::atomic<bool> all_valid = true;
   parallel_ranges(
       ids.size(), threads_for(ids.size() * row_cost(row_bytes, table.bytes())),

@@ -70,6 +70,7 @@ void combine_blocks(const Blocking& blocking, MapOp op, int64_t begin, int64_t e
 /// Where nothing is staged, a larger block has less overhead.
 Extents choose_box(const Sweep& sweep) {
   const int64_t elements = kBlockBytes / size_of(sweep.dtype);
+  if (sweep.size() <= elements) return inner_box(sweep.axes, elements);
   const auto is_run_or_element = [&](int64_t stride) {
     return stride == size_of(sweep.dtype) || stride == 0;
   };

@@ -28,8 +28,7 @@ constexpr int64_t kMostTaskCost = int64_t{384} << 10;
 /// The kernels need contiguous rows. Copies the table, or the rows in use if they are fewer.
 void make_rows_contiguous(PoolJob& job) {
   const int64_t count = job.ids.size();
-  if (has_contiguous_rows(job.table)) return;
-  job.table = for_gathering(job.table, count);
+  if (is_worth_copying(job.table, count)) job.table = job.table.clone();
   if (has_contiguous_rows(job.table)) return;
   const Tensor rows = Tensor::empty({count, job.table.shape()[1]}, job.table.dtype());
   gather(job.table, job.ids, job.padding, rows, Ids::checked);

@@ -13,7 +13,7 @@
 namespace rowkit::cpu {
 
 void pool_dots(const PoolJob& job, const Tensor& out) {
-  const Tensor source = for_gathering(job.table, job.ids.size());
+  const Tensor source = is_worth_copying(job.table, job.ids.size()) ? job.table.clone() : job.table;
   const TableRows table(source, job.ids.dtype(), job.padding);
   const int64_t no_bag = job.bags.count();
   const TableRows grad(job.pooled, DType::int64, no_bag);

@@ -30,7 +30,8 @@ StagedInput::StagedInput(const Blocking& blocking, Slot slot)
     : slot_(slot),
       contiguous_(blocking.is_contiguous(slot)),
       is_slab_(blocking.is_slab()),
-      is_large_(volume(blocking.box()) * size_of(blocking.sweep().dtype) > kBlockBytes),
+      is_large_(blocking.count() > 1 &&
+                volume(blocking.box()) * size_of(blocking.sweep().dtype) > kBlockBytes),
       pack_(blocking, BlockCopy::kRun, slot) {
   if (!contiguous_ && blocking.count() > 1) panel_ = Panel::of(blocking, slot);
 }

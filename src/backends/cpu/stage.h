@@ -32,7 +32,7 @@ class StagedInput {
       packed_from_ = from;
       packed_short_axes_ = block.short_axes;
     }
-    return buffer_.data();
+    return {buffer_.data(), next.data[slot_]};
   }
 
  private:

@@ -9,10 +9,6 @@
 
 namespace rowkit::cpu {
 
-Tensor for_gathering(const Tensor& table, int64_t count) {
-  return !has_contiguous_rows(table) && table.shape()[0] <= 2 * count ? table.clone() : table;
-}
-
 TableRows::TableRows(const Tensor& table, DType id_dtype, int64_t padding, Stores stores)
     : rows_{}, id_dtype_(id_dtype) {
   const int64_t element = size_of(table.dtype());

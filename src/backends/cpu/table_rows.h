@@ -5,6 +5,7 @@
 
 #include "backends/cpu/simd/move.h"
 #include "core/backend.h"
+#include "core/layout.h"
 
 namespace rowkit::cpu {
 
@@ -41,8 +42,10 @@ class TableRows {
   MovePieces scatter_elements_ = nullptr;
 };
 
-/// The table; or a copy with contiguous rows, if that costs less than reaching `count` of its own.
-Tensor for_gathering(const Tensor& table, int64_t count);
+/// Whether a copy with contiguous rows costs less than reaching `count` of the table's own.
+inline bool is_worth_copying(const Tensor& table, int64_t count) {
+  return !has_contiguous_rows(table) && table.shape()[0] <= 2 * count;
+}
 
 /// Id i of a contiguous int32 or int64 array.
 inline int64_t id_at(const void* ids, DType dtype, int64_t i) {

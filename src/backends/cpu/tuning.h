@@ -29,9 +29,7 @@ inline constexpr int64_t kNearCacheBytes = int64_t{256} << 10;
 /// near cache anyway.
 inline int64_t prefetch_distance(int64_t row_bytes, int64_t table_bytes) {
   constexpr int64_t kLinesInFlight = 256;
-  // So many of the shortest rows are in flight anyway that a second-level hit is hidden.
-  const int64_t near = row_bytes <= kLineBytes / 4 ? 4 * kNearCacheBytes : kNearCacheBytes;
-  if (table_bytes <= near || row_bytes == 0) return 0;
+  if (table_bytes <= kNearCacheBytes || row_bytes == 0) return 0;
   return std::max<int64_t>(kLinesInFlight / ceil_div(row_bytes, kLineBytes), 2);
 }
 

@@ -81,11 +81,12 @@ auto with_cover(int64_t bytes, const F& f) {
 template <class Piece>
 void copy_pieces(std::byte* to, Run from, const Pieces& pieces) {
   const auto [count, bytes, to_stride, from_stride] = pieces;
+  const bool prefetches = from_stride != 0;
 #pragma GCC unroll 4
   for (int64_t i = 0; i < count; ++i) {
     const Run piece = from + i * from_stride;
     Piece::copy(to + i * to_stride, piece.data, bytes, [&](int64_t offset) ROWKIT_LAMBDA {
-      if constexpr (Piece::kIsWorthAPrefetch) __builtin_prefetch(piece.next + offset);
+      if (Piece::kIsWorthAPrefetch && prefetches) __builtin_prefetch(piece.next + offset);
     });
   }
 }

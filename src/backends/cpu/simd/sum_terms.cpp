@@ -89,13 +89,23 @@ void sum_in_memory(std::byte* sums, const TermRows& term_rows, const TermRef* te
   });
 }
 
+/// Out of line, which leaves the registers to the loop.
+HWY_NOINLINE void start_leaf(Tally& tally, int64_t row) {
+  std::byte* sum = tally.sums + row * tally.stride;
+  std::memcpy(tally.leaves + tally.leaf_count * tally.stride, sum,
+              static_cast<size_t>(tally.stride));
+  std::memset(sum, 0, static_cast<size_t>(tally.stride));
+  tally.leaf_rows[tally.leaf_count++] = row;
+  tally.counts[row] = 1;
+}
+
 template <class T, bool kScaled, class D>
 void tally_terms(Tally& running, const TermRows& term_rows, const uint64_t* keys, int64_t count,
                  int source_bits) {
   constexpr int64_t kVectorBytes = kLanes<D> * kBytes<Computed<T>>;
   const D d;
   const TermRows rows = term_rows;
-  Tally tally = running;
+  const Tally tally = running;
   const uint64_t source_mask = (uint64_t{1} << source_bits) - 1;
   const RowReader<T, D> reader(kLanes<D> == 1 ? 1 : rows.width);
   const int64_t stride = kLanes<D> == 1 ? kVectorBytes : tally.stride;
@@ -116,22 +126,13 @@ void tally_terms(Tally& running, const TermRows& term_rows, const uint64_t* keys
       prefetch_end(ahead, rows.width * kBytes<T>, keys + i);
     }
     std::byte* sum = tally.sums + row * stride;
-    if (HWY_UNLIKELY(++tally.counts[row] > kLeafTerms)) {
-      for (int64_t offset = 0; offset < stride; offset += kVectorBytes) {
-        store_bits(d, load_bits(d, sum + offset),
-                   tally.leaves + tally.leaf_count * stride + offset);
-        store_bits(d, hn::Zero(d), sum + offset);
-      }
-      tally.leaf_rows[tally.leaf_count++] = row;
-      tally.counts[row] = 1;
-    }
+    if (HWY_UNLIKELY(++tally.counts[row] > kLeafTerms)) start_leaf(running, row);
     reader.each(source.row, [&](int64_t column, hn::Vec<D> v) ROWKIT_LAMBDA {
       if constexpr (prefetches && !kIsNarrow) prefetch_at(ahead, column * kBytes<T>);
       std::byte* at = sum + column * kBytes<Computed<T>>;
       store_bits(d, hn::Add(load_bits(d, at), scaled<kScaled>(d, v, source)), at);
     });
   });
-  running.leaf_count = tally.leaf_count;
 }
 
 template <class T, bool kScaled>
