@@ -106,8 +106,6 @@ class Trial:
 
     def able_peers(self, name: str) -> Iterator[Contestant]:
         """One that sums in 16 bits is timed all the same: it is what users get."""
-        if name != "torch" and self.workload.op == "step":
-            return
         try:
             for call in PEERS[name](self.workload.op, self.own_arguments()):
                 if self.is_right(call) or self.dtype in HALVES:
@@ -116,7 +114,7 @@ class Trial:
             return
 
     def outcomes(self, threads: int, budget: float) -> list[Outcome]:
-        """None if no peer can do the work."""
+        """Empty if no peer can do the work."""
         if not self.peers:
             return []
         set_threads(threads)

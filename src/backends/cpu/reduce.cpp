@@ -1,9 +1,9 @@
 // Sums over any axes, in an order that depends on the extents alone.
 //
-// Rows that are summed are first replaced by their totals, where that pays; see row_totals.h. Then
-// a task adds a bounded number of blocks element by element, and then folds the axes that are
-// summed within a block. If one result takes several tasks, their partial sums are reduced in the
-// same way. No chain of additions is therefore long, and threads only decide who runs which task.
+// Each step leaves a smaller sum. Where that pays, it replaces rows by their totals; see
+// row_totals.h. Otherwise a task adds a bounded number of blocks element by element, and then folds
+// the axes that are summed within a block. No chain of additions is therefore long, and threads
+// only decide who runs which task.
 #include <algorithm>
 #include <cstring>
 #include <optional>

@@ -1,5 +1,6 @@
 // The first step of a long sum: the total of each "row", which here is the terms along one summed
-// axis, or along the innermost few. Long rows are cut into chunks, each with a total of its own.
+// axis, along the innermost few, or all of them if they are few. Long rows are cut into chunks,
+// each with a total of its own.
 //
 // The extents alone choose the rows and the order within them. That order can be followed along a
 // row, or across many rows at once, so memory is read as it lies whatever the strides are.
