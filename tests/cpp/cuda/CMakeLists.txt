@@ -15,7 +15,8 @@ add_library(rowkit_cuda_emulated SHARED ${sources}
 target_include_directories(rowkit_cuda_emulated PUBLIC emulation/include)
 target_link_libraries(rowkit_cuda_emulated PRIVATE rowkit_test_settings)
 target_compile_options(rowkit_cuda_emulated
-  PUBLIC -Wno-unknown-pragmas
+  # GCC does not know `#pragma unroll`, and Clang warns where it cannot obey.
+  PUBLIC -Wno-unknown-pragmas $<$<CXX_COMPILER_ID:Clang>:-Wno-pass-failed>
   PRIVATE -O1 -ffp-contract=off -fno-strict-aliasing -fno-semantic-interposition)
 # PyTorch brings the real runtime, with the same names.
 target_link_options(rowkit_cuda_emulated PRIVATE -Wl,-Bsymbolic-functions)
