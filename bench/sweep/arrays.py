@@ -66,4 +66,4 @@ def dense_tensors(result: Any) -> list[torch.Tensor]:
         return [torch.from_dlpack(result.detach())]
     if isinstance(result, torch.Tensor):
         return [result.detach().to_dense()]
-    return [as_torch(np.require(result, requirements="C"))]
+    return [as_torch(np.array(result, order="C"))]

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
+import rowkit as rk
 
 from bench import report, resident
 from bench.case import format_seconds
@@ -91,6 +92,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.sweep.growth", description=__doc__)
     parser.add_argument("--rows", type=int, default=1_000_000, help="at the smaller size")
     count = parser.parse_args().rows
+    # Past the buffer cache's limit each call pays for fresh pages: one step up, which would hide
+    # the slope.
+    rk.set_cache_limit(FACTOR * rk.cache_limit())
     growths = [
         Growth(name, *zip(cost(small), cost(large), strict=True))
         for (name, small), (_, large) in zip(

@@ -92,7 +92,7 @@ class Trial:
             results = call.results([(tuple(e.shape), self.dtype) for e in self.expected])
         else:
             results = call()
-        return all(map(agree, dense_tensors(results), self.expected))
+        return all(agree(a, b) for a, b in zip(dense_tensors(results), self.expected, strict=True))
 
     def interfaces(self) -> Iterator[Contestant]:
         for name, prepare in INTERFACES.items():
