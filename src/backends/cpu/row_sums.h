@@ -49,7 +49,7 @@ std::unique_ptr<Summer> sum_by_sorting(const TermList& list);
 /// Whether the table is small enough to keep a running sum for every row, which needs no sort.
 bool suits_tally(const TermList& list);
 std::unique_ptr<Summer> sum_by_tally(const TermList& list);
-/// Tallies straight into a dense result of zeros, if its layout allows and it pays; else returns false.
+/// Tallies straight into a dense result of zeros. Returns false if that cannot be done, or is slow.
 bool tally_into(const TermList& list, const Tensor& out);
 
 /// Some consecutive rows, small enough for the first-level cache.

@@ -95,7 +95,7 @@ std::optional<RowTotals> RowTotals::of(const Sweep& sweep) {
   const Axes& axes = sweep.axes;
   const int rank = axes.size();
   const int64_t block = kBlockBytes / size_of(compute_dtype(sweep.dtype));
-  // The innermost summed axes: no more than a long row needs, so that the others may lie in any order.
+  // The innermost summed axes: only as many as a long row needs, so the rest may lie in any order.
   int first = rank;
   int64_t length = 1;
   while (first > 0 && is_summed(axes[first - 1]) && length < 2 * kLongRow)

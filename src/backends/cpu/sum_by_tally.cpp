@@ -33,7 +33,7 @@ class RangeTally {
               leaves.data(),
               leaf_rows.data(),
               0,
- prefetch_distance(stride, height_ * stride)};
+              prefetch_distance(stride, height_ * stride)};
 
     std::array<uint64_t, kSelectChunk + kKeyGroup> keys;
     for (int64_t begin = 0; begin < id_count; begin += kSelectChunk) {
