@@ -39,7 +39,7 @@ struct Bags {
   /// One for each id, contiguous.
   std::optional<Tensor> weights{};
   /// Only for a back end with AsyncOps: the ids and weights are those of a whole batch, `offsets`
-  /// covers a part of them that the host does not know, and `longest` is their number.
+  /// covers a part of them that the host does not know, and `longest` is any upper bound.
   bool windowed = false;
 
   int64_t count() const { return offsets.size() - 1; }
