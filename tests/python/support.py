@@ -19,8 +19,6 @@ FLOATS = [np.dtype(np.float32), np.dtype(np.float64), *HALVES]
 INTEGERS = [np.dtype(np.int32), np.dtype(np.int64)]
 OPTIMIZERS = [rk.optim.SGD, rk.optim.Adagrad, rk.optim.RowwiseAdagrad, rk.optim.Adam]
 
-linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc and CPU affinity")
-
 
 def each_dtype(dtypes):
     return pytest.mark.parametrize("dtype", dtypes, ids=str)

@@ -5,7 +5,7 @@ import re
 import sys
 
 import pytest
-from support import linux_only, run_python
+from support import run_python
 
 
 def test_rating_model_learns_the_same_with_both_libraries(tmp_path):
@@ -17,7 +17,6 @@ def test_rating_model_learns_the_same_with_both_libraries(tmp_path):
     assert picture.read_bytes().startswith(b"\x89PNG")
 
 
-@linux_only
 def test_layer_benchmarks_go_on_without_fbgemm(tmp_path):
     figures = tmp_path / "results.json"
     quick = r"(Adam|dense|pooled).*(rows=1K D=16|26 tables.*D=16 batch=256)|peak SGD 26.*bag=20"

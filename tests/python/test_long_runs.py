@@ -1,7 +1,7 @@
 """Ten thousand training steps, on batches of changing size, leave the process no larger."""
 
 import pytest
-from support import linux_only, run_code
+from support import run_code
 
 # Each defines step(ids, offsets).
 NUMPY = """
@@ -52,7 +52,6 @@ RUN = """
 """
 
 
-@linux_only
 @pytest.mark.parametrize("model", [NUMPY, PYTORCH], ids=["NumPy", "PyTorch"])
 def test_process_does_not_grow(model):
     settled, after = map(int, run_code(SETUP, model, RUN))

@@ -10,7 +10,7 @@ import pytest
 import rowkit as rk
 from calls import each_call
 from frameworks import Producer, to_torch
-from support import ROOT, assert_equal, f32, linux_only, run_code
+from support import ROOT, assert_equal, f32, run_code
 
 MB = 2**20
 
@@ -118,7 +118,6 @@ RESIDENT = f"""
 """
 
 
-@linux_only
 def test_calls_leak_no_memory():
     script = """
         from calls import CALLS, LARGE
@@ -143,7 +142,6 @@ def test_calls_leak_no_memory():
     assert int(growth) < 8
 
 
-@linux_only
 @pytest.mark.parametrize(
     "work",
     [

@@ -2,7 +2,7 @@
 
 import json
 
-from support import linux_only, run_code, run_python
+from support import run_code, run_python
 
 FEATURES = (
     "bfloat16,bool,int32,unaligned,transposed,reversed,keys=,padding_idx=,weights=,mode=max,"
@@ -10,7 +10,6 @@ FEATURES = (
 )
 
 
-@linux_only
 def test_every_interface_agrees_with_pytorch_on_every_operator(tmp_path):
     figures = tmp_path / "cases.json"
     options = ["--count=39", "--elements=500", "--seconds=0", "--json", figures]
@@ -25,7 +24,6 @@ def test_every_interface_agrees_with_pytorch_on_every_operator(tmp_path):
     assert [feature for feature in FEATURES.split(",") if feature not in listing] == []
 
 
-@linux_only
 def test_wrong_result_is_reported():
     code = """
         import rowkit as rk

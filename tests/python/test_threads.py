@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import rowkit as rk
 from calls import CALLS, LARGE, each_call
-from support import bits, linux_only, normal, run_code
+from support import bits, normal, run_code
 
 
 def lets_other_threads_run(work):
@@ -80,7 +80,6 @@ def test_count_can_be_set(set_threads):
 PRINT_COUNT = "import rowkit as rk; print(rk.get_num_threads())"
 
 
-@linux_only
 def test_default_count_honours_affinity():
     allowed = os.sched_getaffinity(0)
     assert run_code(PRINT_COUNT) == [str(len(allowed))]
@@ -153,7 +152,6 @@ def test_with_pytorch_loaded(start):
     assert printed == ["1", "3", *["True"] * 4, "2", "3", "True"]
 
 
-@linux_only
 def test_no_openmp_runtime_is_loaded():
     script = r"""
         import re

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import rowkit as rk
-from support import linux_only, run_code, run_python
+from support import run_code, run_python
 
 
 @pytest.fixture
@@ -25,7 +25,6 @@ def prelude(server, table):
     """
 
 
-@linux_only
 def test_grpc_loads_on_first_use_and_without_protobuf(prelude):
     script = """
         def loaded():
@@ -40,7 +39,6 @@ def test_grpc_loads_on_first_use_and_without_protobuf(prelude):
     assert run_code(prelude, script) == ["False", "False", "True", "True", "False"]
 
 
-@linux_only
 @pytest.mark.parametrize("order", ["ours(); theirs()", "theirs(); ours()"])
 def test_beside_torch_paddle_and_grpcio(prelude, server, order, tmp_path):
     script = f"""
