@@ -11,8 +11,13 @@ foreach(module IN ITEMS rowkit_ascend rowkit_cuda rowkit_kunlun rowkit_remote)
 endforeach()
 set_target_properties(${modules} PROPERTIES LIBRARY_OUTPUT_DIRECTORY $<TARGET_FILE_DIR:rowkit>)
 
+# Before 1.0, each minor version has its own ABI. The name is the same in every kind of build, or a
+# back end from one would load a second copy of the library into a process that has another.
+set_target_properties(rowkit PROPERTIES SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+
 if(ROWKIT_PYTHON)
-  install(TARGETS _core rowkit ${modules} LIBRARY DESTINATION rowkit COMPONENT python)
+  install(TARGETS _core rowkit ${modules}
+    LIBRARY DESTINATION rowkit COMPONENT python NAMELINK_SKIP)
   if(TARGET rowkit-serve)
     install(TARGETS rowkit-serve DESTINATION rowkit COMPONENT python)
   endif()
@@ -20,9 +25,6 @@ if(ROWKIT_PYTHON)
   return()
 endif()
 
-# Before 1.0, each minor version has its own ABI.
-set_target_properties(rowkit PROPERTIES
-  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 write_basic_package_version_file(rowkit-config-version.cmake COMPATIBILITY SameMinorVersion)
 
 set(package ${CMAKE_INSTALL_LIBDIR}/cmake/rowkit)

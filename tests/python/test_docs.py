@@ -89,7 +89,7 @@ def test_signatures(sample):
 
 @each_sample(lambda sample: sample.language == "cpp" and not sample.how)
 def test_cpp_program(sample, tmp_path):
-    library = Path(rk.__file__).with_name("librowkit.so")
+    (library,) = Path(rk.__file__).parent.glob("librowkit.so.*")
     (tmp_path / "sample.cpp").write_text(sample.code)
     flags = ["-std=c++20", "-Wall", "-Werror", f"-I{ROOT}/include", f"-Wl,-rpath,{library.parent}"]
     subprocess.run(["c++", *flags, "sample.cpp", library], cwd=tmp_path, check=True)
