@@ -80,12 +80,16 @@ def _header(tables: Mapping[str, ShardedTable]) -> bytes:
 
 
 def _pieces(layer: ShardedTable) -> Iterator[Tensor]:
-    """On the first rank, the table's bytes in order. On the others, as many empty pieces."""
+    """On the first rank, the table's bytes in order. On the others, as many empty pieces.
+
+    Each piece overwrites the last: `malloc` would keep many freed ones of this size resident.
+    """
     sharding, shard = layer.sharding, layer.shard().detach()
     edges, row_bytes = sharding.edges, layer.embedding_dim * shard.itemsize
     if row_bytes == 0:
         return
     each = max(1, _PIECE_BYTES // row_bytes)
+    room = shard.new_empty(each * row_bytes if sharding.rank == 0 else 0, dtype=torch.uint8)
     for owner in range(sharding.ranks):
         height = edges[owner + 1] - edges[owner]
         for start in range(0, height, each):
@@ -97,8 +101,7 @@ def _pieces(layer: ShardedTable) -> Iterator[Tensor]:
                 sent_sizes[0] = size
             if sharding.rank == 0:
                 into_sizes[owner] = size
-            into = sent.new_empty(sum(into_sizes))
-            yield all_to_all(sharding.group, into, sent, into_sizes, sent_sizes)
+            yield all_to_all(sharding.group, room[: sum(into_sizes)], sent, into_sizes, sent_sizes)
 
 
 def _write(path: Path, header: bytes, pieces: Iterator[Tensor]) -> None:

@@ -102,11 +102,12 @@ class ShardedTable(nn.Module):
             if shard.is_cuda
             else torch.default_generator
         )
+        room = shard.new_empty(min(each, self.num_embeddings), self.embedding_dim)
         before = generator.get_state()
         try:
             for start in range(rows.start - rows.start % each, rows.stop, each):
                 generator.manual_seed(seed + start // each)
-                block = shard.new_empty(min(each, self.num_embeddings - start), self.embedding_dim)
+                block = room[: self.num_embeddings - start]
                 init_fn(block)
                 ours = block[max(0, rows.start - start) : rows.stop - start]
                 shard.narrow(0, max(0, start - rows.start), len(ours)).copy_(ours)
