@@ -38,7 +38,8 @@ def is_intercepted() -> bool:
     if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
         return True
     if torch.compiler.is_compiling():
-        return torch.compiler.is_exporting()
+        # PyTorch 2.11's compiler takes `is_exporting()` for true in any graph.
+        return torch.compiler._is_exporting_flag
     return torch._C._is_tracing() or torch._C._len_torch_dispatch_stack() > 0
 
 

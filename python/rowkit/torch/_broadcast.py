@@ -58,7 +58,7 @@ def _binary(name: str, node: type[Function], x: Any, y: Any, axis: int | None) -
         raise TypeError(f"{name}: neither x nor y is a tensor, expected at least one")
     if not _serves(first, last):
         x, y = _aligned(name, x, y, axis)
-        return cast(Tensor, x + y if node is _Add else x * y)
+        return cast(Tensor, x + y if name == "add" else x * y)
     if first.dtype is not last.dtype and torch.is_autocast_enabled(x.device.type):
         common = torch.result_type(x, y)
         x, y = x.to(common), y.to(common)

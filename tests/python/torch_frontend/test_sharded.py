@@ -11,6 +11,7 @@ from types import SimpleNamespace
 from unittest import mock
 
 import pytest
+import rowkit as rk
 import rowkit.torch as rt
 import torch
 from safetensors.torch import load_file
@@ -103,7 +104,8 @@ def refuse_what_would_lose_a_shard():
     with pytest.raises(RuntimeError, match="no optimizer"):
         rt.ShardedEmbedding(4, 2, fused=True)(ids).sum().backward()
     layer(ids).sum().backward()
-    with pytest.raises(RuntimeError, match=r"use rowkit\.torch\.clip_grad_norm_"):
+    # An older PyTorch has no norm of a sparse gradient, and raises before rowkit can.
+    with pytest.raises(RuntimeError, match=r"use rowkit\.torch\.clip_grad_norm_|vector_norm"):
         nn.utils.clip_grad_norm_(layer.parameters(), 1)
     with pytest.raises(RuntimeError, match="weight has been replaced"):
         fully_shard(layer, mesh=init_device_mesh("cpu", (2,)))(ids)
@@ -285,6 +287,7 @@ def peak_rise_from_making_to_export(path):
         rt.export_safetensors(layer, path)
 
     run(2)
+    rk.empty_cache()
     Path("/proc/self/clear_refs").write_text("5")
     before = resident("VmRSS")
     run(1 << 20)

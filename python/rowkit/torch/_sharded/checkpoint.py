@@ -33,6 +33,7 @@ def save_checkpoint(
 
     Every rank calls it. If it fails or is killed, the checkpoint that was there stays whole.
     """
+    from torch.distributed.checkpoint.filesystem import FileSystemReader
     from torch.distributed.checkpoint.state_dict_saver import save
 
     folder, partial, previous = _folders(path)
@@ -44,6 +45,7 @@ def save_checkpoint(
         partial.mkdir(parents=True)
 
     def commit() -> None:
+        saved = FileSystemReader(partial).read_metadata()
         written = {place.relative_path for place in saved.storage_data.values()}
         if missing := written - set(os.listdir(partial)):
             raise FileNotFoundError(
@@ -59,7 +61,7 @@ def save_checkpoint(
 
     state = _state_of(model, _as_list(optimizers), extra)
     on_first_rank(process_group, _device_of(model), prepare)
-    saved = save(state, checkpoint_id=partial, process_group=process_group)
+    save(state, checkpoint_id=partial, process_group=process_group)
     on_first_rank(process_group, _device_of(model), commit)
 
 
