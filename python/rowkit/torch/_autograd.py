@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd import Function
+from torch.compiler import is_dynamo_compiling
 
 from rowkit.torch import _compiled, _plan
 from rowkit.torch._fused import can_wait, keep_pairs
@@ -18,7 +19,7 @@ from rowkit.torch._sparse import Terms, gradients
 def embed(
     plan: Plan, ids: Tensor, bags: Tensor | None, weights: Tensor | None, tables: Sequence[Tensor]
 ) -> Tensor:
-    if torch.compiler.is_compiling():
+    if is_dynamo_compiling():
         return _compiled.embed(plan, ids, bags, weights, tables)
     if torch.is_grad_enabled():
         for tensor in tables if weights is None else (weights, *tables):
@@ -37,7 +38,7 @@ def renorm(
     max_norm: float,
     norm_type: float,
 ) -> None:
-    run = _compiled.renorm if torch.compiler.is_compiling() else _plan.renorm
+    run = _compiled.renorm if is_dynamo_compiling() else _plan.renorm
     run(plan, ids, bags, weights, table, max_norm, norm_type)
 
 

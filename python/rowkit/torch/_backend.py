@@ -6,7 +6,9 @@ from pathlib import Path
 
 import torch
 from torch import Tensor, nn
+from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack
 from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
 
 from rowkit import _core
 from rowkit.torch._fused import FusedTable
@@ -35,12 +37,12 @@ def is_replayable(tensor: Tensor) -> bool:
 
 def is_intercepted() -> bool:
     """Whether a tracer or a transform has to see each operator, and would miss a call into C++."""
-    if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
+    if _are_functorch_transforms_active() or forward_ad._current_level >= 0:
         return True
-    if torch.compiler.is_compiling():
-        # PyTorch 2.11's compiler takes `is_exporting()` for true in any graph.
-        return torch.compiler._is_exporting_flag
-    return torch._C._is_tracing() or torch._C._len_torch_dispatch_stack() > 0
+    if is_dynamo_compiling():
+        # PyTorch 2.11's compiler takes the call for true in any graph. Later ones have no flag.
+        return torch.compiler.is_exporting() and getattr(torch.compiler, "_is_exporting_flag", True)
+    return _is_tracing() or _len_torch_dispatch_stack() > 0
 
 
 def serves(table: Tensor, ids: Tensor) -> bool:

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias, cast
 import torch
 from torch import Tensor
 from torch.autograd import Function
+from torch.compiler import is_dynamo_compiling
 
 from rowkit import _core
 from rowkit.torch._backend import PLAIN_TYPES, has_backend, is_intercepted
@@ -39,11 +40,15 @@ def _as_counts(times: Any) -> tuple[int, ...]:
 
 
 def _serves(first: Tensor, last: Tensor) -> bool:
-    # A compiler can fuse PyTorch's elementwise operators with their neighbours, but not ours.
-    if torch.compiler.is_compiling() or is_intercepted():
-        return False
-    are_plain = type(first) in PLAIN_TYPES and type(last) in PLAIN_TYPES
-    return are_plain and has_backend(first) and has_backend(last)
+    return (
+        # A compiler can fuse PyTorch's elementwise operators with their neighbours, but not ours.
+        not is_dynamo_compiling()
+        and type(first) in PLAIN_TYPES
+        and type(last) in PLAIN_TYPES
+        and has_backend(first)
+        and (last is first or has_backend(last))
+        and not is_intercepted()
+    )
 
 
 def _needs_grad(first: Tensor, last: Tensor) -> bool:
@@ -62,16 +67,13 @@ def _binary(name: str, node: type[Function], x: Any, y: Any, axis: int | None) -
     if first.dtype is not last.dtype and torch.is_autocast_enabled(x.device.type):
         common = torch.result_type(x, y)
         x, y = x.to(common), y.to(common)
-    out: Tensor = (
-        node.apply(x, y, axis)
-        if _needs_grad(first, last)
-        else getattr(_core, name)(x, y, axis=axis)
-    )
+    run = _core.add if name == "add" else _core.mul
+    out: Tensor = node.apply(x, y, axis) if _needs_grad(first, last) else run(x, y, axis=axis)
     return out
 
 
 def _shape_of(operand: _Operand) -> tuple[int, ...]:
-    return tuple(operand.shape) if isinstance(operand, Tensor) else ()
+    return operand.shape if isinstance(operand, Tensor) else ()
 
 
 def _aligned_shapes(
@@ -85,7 +87,9 @@ def _aligned_shapes(
         return x, y
     placed = (1,) * axis + y + (1,) * (len(x) - len(y) - axis)
     if not 0 <= axis <= len(x) or any(size != 1 for size in placed[len(x) :]):
-        raise ValueError(f"{name}: axis is {axis}, where shape {y} does not fit into {x}")
+        raise ValueError(
+            f"{name}: axis is {axis}, where shape {tuple(y)} does not fit into {tuple(x)}"
+        )
     return x, placed[: len(x)]
 
 
@@ -121,37 +125,33 @@ class _Mul(Function):
     @staticmethod
     def forward(ctx: Any, x: _Operand, y: _Operand, axis: int | None) -> Any:
         ctx.shapes, ctx.axis = (_shape_of(x), _shape_of(y)), axis
-        ctx.numbers = [None if isinstance(each, Tensor) else each for each in (x, y)]
         # An operand's values serve only the other's gradient.
         need_x, need_y, _ = ctx.needs_input_grad
-        ctx.save_for_backward(
-            x if need_y and isinstance(x, Tensor) else None,
-            y if need_x and isinstance(y, Tensor) else None,
-        )
+        if not isinstance(x, Tensor):
+            ctx.number = x
+        elif not isinstance(y, Tensor):
+            ctx.number = y
+        else:
+            ctx.number = None
+            ctx.save_for_backward(x if need_y else None, y if need_x else None)
         return _core.mul(x, y, axis=axis)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         need = ctx.needs_input_grad[:2]
-        x, y = (
-            _operand(grad, *parts)
-            for parts in zip(ctx.saved_tensors, ctx.numbers, ctx.shapes, strict=True)
-        )
+        if ctx.number is not None:
+            scaled = mul(grad, ctx.number)
+            return (scaled, None, None) if need[0] else (None, scaled, None)
+        x, y = ctx.saved_tensors
+        # One whose values were not needed has a stand-in of its shape.
+        x = grad.new_zeros(()).expand(ctx.shapes[0]) if x is None else x
+        y = grad.new_zeros(()).expand(ctx.shapes[1]) if y is None else y
         if not torch.is_grad_enabled():
             return *_core.mul_grad(grad, x, y, axis=ctx.axis, need=need), None
         x, y = _aligned("mul", x, y, ctx.axis)
         dx = _sum_to_operand(ctx, 0, grad * y) if need[0] else None
         dy = _sum_to_operand(ctx, 1, grad * x) if need[1] else None
         return dx, dy, None
-
-
-def _operand(
-    grad: Tensor, saved: Tensor | None, number: float | None, shape: tuple[int, ...]
-) -> Any:
-    """An operand of `mul`, or a stand-in of its shape if its values were not needed."""
-    if saved is not None:
-        return saved
-    return grad.new_zeros(()).expand(shape) if number is None else number
 
 
 class _Tile(Function):
@@ -162,7 +162,8 @@ class _Tile(Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        return _TileGrad.apply(grad, ctx.shape, ctx.times), None
+        run = _TileGrad.apply if torch.is_grad_enabled() else _core.tile_grad
+        return run(grad, ctx.shape, ctx.times), None
 
 
 class _TileGrad(Function):
