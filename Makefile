@@ -33,7 +33,7 @@ endef
 
 .PHONY: demo example test test-cpp test-python bench sanitize lint format install clean
 .PHONY: sweep growth build-cpp check-device gpu-check gpu-deps
-.PHONY: wheel sdist test-install test-clang test-arm test-races
+.PHONY: wheel sdist test-install test-clang test-arm test-races test-old-torch
 .SECONDARY:
 
 demo: install $(DONE)/group-demo
@@ -57,6 +57,15 @@ test-python: export ROWKIT_CUDA_EMULATED = $(abspath build/cpp/tests/cpp/cuda/li
 test-python: export ROWKIT_CUDA_MODULE = $(abspath build/cpp/src/librowkit_cuda.so)
 test-python: install build-cpp $(DONE)/group-test $(DONE)/redis
 	$(BIN)/python -m pytest -q
+
+# The front end uses private parts of PyTorch, which change between releases.
+test-old-torch: install
+	$(BIN)/python -m venv --without-pip build/old-torch
+	$(BIN)/pip --python build/old-torch install -q --group old-torch
+	mkdir -p build/old-torch/lent
+	ln -sfn $(abspath .venv)/lib/python*/site-packages/rowkit build/old-torch/lent
+	PYTHONPATH=$(abspath build/old-torch/lent) build/old-torch/bin/python -m pytest -q \
+	  tests/python/torch_frontend
 
 # For the owner of a real device: DEVICE=ascend, or DEVICE=kunlun with KUNLUN_SDK=<folder>.
 check-device: MODULE = $(abspath build/device/src/librowkit_$(DEVICE).so)
