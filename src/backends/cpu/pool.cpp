@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <cstring>
 #include <numeric>
 #include <vector>
 
@@ -40,6 +41,23 @@ void make_rows_contiguous(PoolJob& job) {
   job.table = rows;
   job.ids = positions;
   job.padding = count;
+}
+
+constexpr int64_t kGroupBags = 128;
+
+/// Of at most kGroupBags bags, in the first entries. Those of one short length come together.
+std::array<uint8_t, 2 * kGroupBags> order_by_length(const int64_t* offsets, int64_t count) {
+  constexpr int64_t kLengths = 16;
+  std::array<std::array<uint8_t, kGroupBags>, kLengths> bins;
+  std::array<uint32_t, kLengths> sizes{};
+  for (int64_t bag = 0; bag < count; ++bag) {
+    const int64_t bin = std::min(offsets[bag + 1] - offsets[bag], kLengths - 1);
+    bins[bin][sizes[bin]++] = static_cast<uint8_t>(bag);
+  }
+  std::array<uint8_t, 2 * kGroupBags> order;
+  for (int64_t bin = 0, done = 0; bin < kLengths; done += sizes[bin++])
+    std::memcpy(&order[done], bins[bin].data(), kGroupBags);
+  return order;
 }
 
 class Pooler {
@@ -105,10 +123,10 @@ class Pooler {
     }
     auto next = std::ranges::lower_bound(long_bags_, begin, {}, &LongBag::bag);
     for (; next != long_bags_.end() && next->bag < end; begin = (next++)->bag + 1) {
-      kernels_.sum(describe(begin, next->bag));
+      sum_bags(begin, next->bag);
       finish(*next);
     }
-    kernels_.sum(describe(begin, end));
+    sum_bags(begin, end);
   }
 
  private:
@@ -142,12 +160,31 @@ class Pooler {
             .weights = job_.bags.weights ? job_.bags.weights->data() : nullptr,
             .offsets = offsets_ + begin,
             .count = end - begin,
+            .order = nullptr,
             .mode = job_.bags.mode,
             .out = out_row(begin),
             .out_stride = job_.pooled.strides()[0],
             .counts = nullptr,
             .winners = nullptr,
             .scratch = nullptr};
+  }
+
+  /// Whether a bag's rows cost less than the mispredicted branch at its end.
+  bool has_cheap_ragged_bags() const {
+    constexpr int64_t kMostIds = 8;
+    const int64_t ids = offsets_[bags()];
+    return ids != bags() * job_.bags.longest && ids <= bags() * kMostIds &&
+           row_bytes_ <= 4 * kLineBytes && prefetch_distance(row_bytes_, job_.table.bytes()) == 0;
+  }
+
+  void sum_bags(int64_t begin, int64_t end) const {
+    if (!has_cheap_ragged_bags()) return kernels_.sum(describe(begin, end));
+    for (; begin < end; begin += kGroupBags) {
+      PoolBatch batch = describe(begin, std::min(begin + kGroupBags, end));
+      const auto order = order_by_length(batch.offsets, batch.count);
+      batch.order = order.data();
+      kernels_.sum(batch);
+    }
   }
 
   void find_long_bags() {

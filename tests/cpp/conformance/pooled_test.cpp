@@ -64,7 +64,7 @@ TEST_P(Pooled, Widths) {
 TEST_P(Pooled, ShortBags) {
   for (const Lengths& lengths :
        {Lengths{}, Lengths{0, 0}, Lengths(41, 1), Lengths{0, 2, 1}, ragged(random(), 50, 1),
-        ragged(random(), 30, 9), Lengths{31, 32, 33, 127, 128}}) {
+        ragged(random(), 30, 9), ragged(random(), 300, 5), Lengths{31, 32, 33, 127, 128}}) {
     check_each_mode(*this, {random().between(1, 60), random().between(1, 20)}, lengths);
   }
 }

@@ -153,8 +153,9 @@ HWY_INLINE hn::Vec<D> widen(D d, hn::Vec<hn::Rebind<Stored<T>, D>> stored) {
 /// The upper half of each 32-bit lane.
 template <class D>
 HWY_INLINE auto upper_halves(D /*d*/, hn::Vec<hn::RebindToUnsigned<D>> bits) {
-  return hn::DemoteTo(hn::Rebind<uint16_t, D>(),
-                      hn::BitCast(hn::RebindToSigned<D>(), hn::ShiftRight<16>(bits)));
+  const hn::Repartition<uint16_t, D> pairs;
+  const auto halves = hn::BitCast(pairs, bits);
+  return hn::LowerHalf(hn::Rebind<uint16_t, D>(), hn::ConcatOdd(pairs, halves, halves));
 }
 
 /// Rounds to nearest, ties to even.

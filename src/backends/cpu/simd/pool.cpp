@@ -40,12 +40,17 @@ HWY_INLINE int64_t visit_rows(const PoolBatch& batch, int64_t bag, const std::by
   return count;
 }
 
-template <class D>
-HWY_INLINE hn::Vec<D> finished(D d, hn::Vec<D> sum, PoolMode mode, int64_t count) {
-  if (HWY_UNLIKELY(count == 0)) return hn::Zero(d);
-  if (mode == PoolMode::sum) return sum;
+/// Calls `write(finished)`, where `finished(sum)` gives a vector of the bag's result as it is
+/// stored.
+template <class T, class D, class Write>
+HWY_INLINE void with_finish(D d, PoolMode mode, int64_t count, const Write& write) {
+  if (count == 0)
+    return write([](hn::Vec<D>) ROWKIT_LAMBDA { return hn::Zero(hn::Rebind<Stored<T>, D>()); });
+  if (mode == PoolMode::sum)
+    return write([d](hn::Vec<D> sum) ROWKIT_LAMBDA { return narrow<T>(d, sum); });
   const auto size = hn::Set(d, static_cast<hn::TFromD<D>>(count));
-  return hn::Div(sum, mode == PoolMode::mean ? size : hn::Sqrt(size));
+  const auto divisor = mode == PoolMode::mean ? size : hn::Sqrt(size);
+  write([&](hn::Vec<D> sum) ROWKIT_LAMBDA { return narrow<T>(d, hn::Div(sum, divisor)); });
 }
 
 /// Pools `width` columns of one bag, from `first` on.
@@ -79,8 +84,11 @@ HWY_INLINE void sum_strip(const PoolBatch& batch, int64_t bag, int64_t first, in
       store_bits(d, sums[k], out + (first + column) * kBytes<Sum>);
     });
   } else {
-    Row::each(width, [&](int64_t k, int64_t column) ROWKIT_LAMBDA {
-      store<T>(d, finished(d, sums[k], batch.mode, count), out + (first + column) * kBytes<T>);
+    with_finish<T>(d, batch.mode, count, [&](const auto& finished) ROWKIT_LAMBDA {
+      Row::each(width, [&](int64_t k, int64_t column) ROWKIT_LAMBDA {
+        store_bits(hn::Rebind<Stored<T>, D>(), finished(sums[k]),
+                   out + (first + column) * kBytes<T>);
+      });
     });
   }
 }
@@ -91,7 +99,8 @@ template <class T, class Row, class Id, bool kWeighted>
 void sum_in_registers(const PoolBatch& bags, int64_t strip) {
   const PoolBatch batch = bags;
   const int64_t last = Row::kVectors > kMostVectors / 2 ? batch.table.width - strip : 0;
-  for (int64_t bag = 0; bag < batch.count; ++bag) {
+  for (int64_t i = 0; i < batch.count; ++i) {
+    const int64_t bag = batch.order == nullptr ? i : batch.order[i];
     for (int64_t first = 0; first < last + strip; first += strip) {
       sum_strip<T, Row, Id, kWeighted>(batch, bag, HWY_MIN(first, last), strip);
     }
@@ -101,10 +110,12 @@ void sum_in_registers(const PoolBatch& bags, int64_t strip) {
 template <class T>
 void finish_row(std::byte* out, const std::byte* sums, int64_t width, PoolMode mode,
                 int64_t count) {
-  const hn::ScalableTag<Computed<T>> d;
-  for_each_vector(d, 0, width, [&](int64_t i, auto... lanes) ROWKIT_LAMBDA {
-    const auto sum = load_bits(d, sums + i * kBytes<Computed<T>>, lanes...);
-    store<T>(d, finished(d, sum, mode, count), out + i * kBytes<T>, lanes...);
+  using D = hn::ScalableTag<Computed<T>>;
+  with_finish<T>(D(), mode, count, [&](const auto& finished) ROWKIT_LAMBDA {
+    for_each_vector(D(), 0, width, [&](int64_t i, auto... lanes) ROWKIT_LAMBDA {
+      const auto sum = load_bits(D(), sums + i * kBytes<Computed<T>>, lanes...);
+      store_bits(hn::Rebind<Stored<T>, D>(), finished(sum), out + i * kBytes<T>, lanes...);
+    });
   });
 }
 
@@ -123,7 +134,9 @@ void sum_bags(const PoolBatch& batch) {
   // Longer strips read memory faster, where there are the registers for them.
   constexpr int64_t kLongest = 2 * kMostVectors * kLanes<D>;
   if constexpr (kHasMasks) {
-    if (width >= kLongest) return sum_strips<T, ShortRow<D, 2 * kMostVectors>>(batch, kLongest);
+    const bool overlap_little = round_up(width, kLongest) <= width + width / 4;
+    if (width >= kLongest && overlap_little)
+      return sum_strips<T, ShortRow<D, 2 * kMostVectors>>(batch, kLongest);
   }
   const int64_t strips = ceil_div(width, kMostVectors * kLanes<D>);
   const int64_t strip = strips == 1 ? width : round_up(ceil_div(width, strips), kLanes<D>);

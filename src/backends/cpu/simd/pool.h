@@ -23,6 +23,8 @@ struct PoolBatch {
   /// [count + 1]
   const int64_t* offsets;
   int64_t count;
+  /// For `sum`: null, or the bags in the order in which to take them.
+  const uint8_t* order;
   PoolMode mode;
   std::byte* out;
   int64_t out_stride;
