@@ -4,6 +4,7 @@
 #include <utility>
 
 namespace rowkit {
+
 bool continues(const Axis& outer, const Axis& inner) {
   for (int slot = 0; slot < kSlots; ++slot) {
     if (outer.stride[slot] != inner.stride[slot] * inner.extent) return false;
@@ -11,11 +12,7 @@ bool continues(const Axis& outer, const Axis& inner) {
   return true;
 }
 
-void simplify(Axes& axes) {
-  const auto step = [&](int i) { return std::abs(axes[i].stride[kOut]); };
-  for (int i = 1; i < axes.size(); ++i) {
-    for (int j = i; j > 0 && step(j - 1) < step(j); --j) std::swap(axes[j - 1], axes[j]);
-  }
+void join_neighbours(Axes& axes) {
   int last = 0;
   for (int i = 1; i < axes.size(); ++i) {
     if (continues(axes[last], axes[i])) {
@@ -25,6 +22,14 @@ void simplify(Axes& axes) {
     }
   }
   axes.truncate(last + 1);
+}
+
+void simplify(Axes& axes) {
+  const auto step = [&](int i) { return std::abs(axes[i].stride[kOut]); };
+  for (int i = 1; i < axes.size(); ++i) {
+    for (int j = i; j > 0 && step(j - 1) < step(j); --j) std::swap(axes[j - 1], axes[j]);
+  }
+  join_neighbours(axes);
 }
 
 }  // namespace rowkit

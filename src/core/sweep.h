@@ -58,8 +58,11 @@ struct Sweep {
 /// Whether every operand crosses from `inner` to `outer` evenly, so that the two can be one axis.
 bool continues(const Axis& outer, const Axis& inner);
 
-/// Orders the axes as `out` lies in memory, and joins neighbours that every operand crosses evenly.
-/// The elements are then visited in another order, so this is for maps only.
+/// Makes one axis of any neighbours that continue each other.
+void join_neighbours(Axes& axes);
+
+/// Orders the axes as `out` lies in memory, and joins them. The elements are then visited in
+/// another order, so this is for maps only.
 void simplify(Axes& axes);
 
 }  // namespace rowkit

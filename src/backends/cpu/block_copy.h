@@ -31,7 +31,8 @@ class BlockCopy {
   using Loops = PerDimension<Loop, 2 * kMaxRank>;
 
   Loops joined_loops(uint32_t short_axes) const;
-  /// Each gives a kernel some of the loops, and keeps the others. The first may decline.
+  /// Each gives a kernel some of the loops, and keeps the others. All but the last may decline.
+  bool plan_picks(const Loops& loops);
   bool plan_transposition(const Loops& loops);
   void plan_pieces(const Loops& loops);
   void run(int loops, std::byte* to, Run from) const;
@@ -42,12 +43,14 @@ class BlockCopy {
   std::optional<uint32_t> planned_for_;
   /// The loops round the kernel.
   Loops loops_;
-  Pieces pieces_{};
-  MovePieces move_ = nullptr;
-  /// If set, it serves in place of `move_`.
+  enum class Kernel : uint8_t { pick, transpose, move } kernel_ = Kernel::move;
+  Picks picks_;
+  Picker picker_{};
   Transpose transpose_ = nullptr;
   std::vector<int64_t> from_rows_;
   std::vector<int64_t> to_rows_;
+  Pieces pieces_{};
+  MovePieces move_ = nullptr;
 };
 
 }  // namespace rowkit::cpu

@@ -11,6 +11,9 @@
 namespace rowkit::cpu {
 namespace {
 
+/// Where possible a block is whole cache lines, so that the next one starts aligned too.
+constexpr int64_t kLineElements = 32;
+
 int64_t volume_before(const Extents& box, int axis) {
   return std::reduce(box.begin(), box.begin() + axis, int64_t{1}, std::multiplies{});
 }
@@ -22,8 +25,6 @@ Extents grown(Extents box, const Axes& axes, int64_t elements) {
     const int64_t extent = axes[i].extent;
     if (box[i] > 1) size /= box[i];
     if (extent * size > elements) {
-      // Where possible a block is whole cache lines, so that the next one starts aligned too.
-      constexpr int64_t kLineElements = 32;
       const int64_t room = elements / size;
       const int64_t unit = kLineElements / std::gcd(size / volume_before(box, i), kLineElements);
       box[i] = std::max(box[i], room >= unit ? room / unit * unit : room);
@@ -59,7 +60,7 @@ bool is_transposed(const Axes& axes, Slot slot, const Extents& box) {
     const int64_t step = std::abs(axes[i].stride[slot]);
     if (lines >= kManyLines && step != 0 && box[i] < axes[i].extent && box[i] * step < kLineBytes)
       return true;
-    if (step >= kLineBytes) lines *= box[i];
+    lines *= std::clamp<int64_t>(box[i] * step / kLineBytes, 1, box[i]);
   }
   return false;
 }
@@ -72,6 +73,15 @@ Extents tile_box(const Sweep& sweep) {
     const Extents lines = box_within(sweep.axes, slot, 4 * kLineBytes);
     // Elements that overlap each other can make it any size.
     if (volume(lines) <= elements) return grown(lines, sweep.axes, elements);
+  }
+  return box;
+}
+
+Extents evened(Extents box, const Axes& axes) {
+  for (int i = 0; i < box.size(); ++i) {
+    if (box[i] == 1 || box[i] == axes[i].extent) continue;
+    const int64_t even = ceil_div(axes[i].extent, ceil_div(axes[i].extent, box[i]));
+    box[i] = round_up(even, std::gcd(box[i], kLineElements));
   }
   return box;
 }
@@ -122,8 +132,7 @@ Extents Blocking::consecutive_box(const Extents& least) const {
 
 bool Blocking::is_matrix() const {
   const int rank = box_.size();
-  return rank >= 2 && box_.back() == sweep_.axes.back().extent &&
-         volume_before(box_, rank - 2) == 1;
+  return rank >= 2 && box_[rank - 2] > 1 && volume_before(box_, rank - 2) == 1;
 }
 
 bool Blocking::is_contiguous(Slot slot) const {

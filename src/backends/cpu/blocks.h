@@ -31,6 +31,9 @@ bool is_transposed(const Axes& axes, Slot slot, const Extents& box);
 /// The box for a map: the inner one, or a tile that uses whole lines of a transposed input too.
 Extents tile_box(const Sweep& sweep);
 
+/// Shortens a box so that as many blocks are of about one size, and threads get equal shares.
+Extents evened(Extents box, const Axes& axes);
+
 /// Repeats a list of offsets `extent` times, each time `stride` further on.
 void extend(std::vector<int64_t>& offsets, int64_t extent, int64_t stride);
 
@@ -73,7 +76,7 @@ class Blocking {
   /// Whether it is one element.
   bool is_uniform(Slot slot) const;
 
-  /// Whether a block spans only the two innermost axes, and all of the last.
+  /// Whether a block spans the two innermost axes, and no other.
   bool is_matrix() const;
 
   class Cursor {

@@ -1,25 +1,29 @@
 // Element-wise work over any broadcast pattern and any strides.
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "backends/cpu/primitives.h"
 #include "backends/cpu/simd/move.h"
 #include "backends/cpu/stage.h"
 #include "backends/cpu/tuning.h"
+#include "core/memory.h"
 #include "core/parallel.h"
 
 namespace rowkit::cpu {
 namespace {
 
+int64_t elements_of(const Sweep& sweep, int slot) {
+  int64_t count = 1;
+  for (const Axis& axis : sweep.axes) count *= axis.stride[slot] == 0 ? 1 : axis.extent;
+  return count;
+}
+
 /// The bytes of memory that the operands cover.
 int64_t touched_bytes(const Sweep& sweep) {
   int64_t total = 0;
-  for (int slot = 0; slot < kSlots; ++slot) {
-    int64_t bytes = size_of(sweep.dtype);
-    for (const Axis& axis : sweep.axes) bytes *= axis.stride[slot] == 0 ? 1 : axis.extent;
-    total += bytes;
-  }
-  return total;
+  for (int slot = 0; slot < kSlots; ++slot) total += elements_of(sweep, slot);
+  return total * size_of(sweep.dtype);
 }
 
 void copy_blocks(const Blocking& blocking, int64_t begin, int64_t end, Stores stores) {
@@ -76,14 +80,17 @@ Extents choose_box(const Sweep& sweep) {
   };
   const bool is_flat = sweep.axes.size() == 1 && sweep.axes[0].stride[kX] != 0 &&
                        std::ranges::all_of(sweep.axes[0].stride, is_run_or_element);
-  return is_flat ? inner_box(sweep.axes, kUnstagedBlocks * elements) : tile_box(sweep);
+  return evened(is_flat ? inner_box(sweep.axes, kUnstagedBlocks * elements) : tile_box(sweep),
+                sweep.axes);
 }
 
 void map_blocks(MapOp op, const Sweep& sweep) {
   const Blocking blocking(sweep, choose_box(sweep));
-  const Stores stores = blocking.count() == 1 ? Stores::cached : stores_for(touched_bytes(sweep));
+  const int64_t touched = blocking.count() == 1 ? 0 : touched_bytes(sweep);
+  const Stores stores = stores_for(touched);
   const bool plain = blocking.is_contiguous(kX) && blocking.is_contiguous(kOut);
-  const int threads = threads_for(sweep.size() * size_of(sweep.dtype) * (plain ? 2 : 3));
+  const int threads =
+      threads_for(std::max(touched, sweep.size() * size_of(sweep.dtype) * (plain ? 2 : 3)));
   parallel_ranges(blocking.count(), threads, [&](int64_t begin, int64_t end) {
     if (op == MapOp::copy) {
       copy_blocks(blocking, begin, end, stores);
@@ -94,13 +101,50 @@ void map_blocks(MapOp op, const Sweep& sweep) {
   });
 }
 
+/// Whether an input's elements lie apart, and each of them would be collected several times.
+bool is_worth_packing(const Sweep& sweep, Slot slot) {
+  constexpr int64_t kLeastUses = 4;
+  if (sweep.size() * size_of(sweep.dtype) <= kUnstagedBlocks * kBlockBytes) return false;
+  int64_t step = 0;
+  for (const Axis& axis : sweep.axes) step = axis.stride[slot] == 0 ? step : axis.stride[slot];
+  return step != 0 && step != size_of(sweep.dtype) &&
+         elements_of(sweep, slot) <= sweep.size() / kLeastUses;
+}
+
+/// The same map, from a copy of an input that lies in the order of the sweep.
+void map_packed(MapOp op, Sweep sweep, Slot slot) {
+  int64_t stride = elements_of(sweep, slot) * size_of(sweep.dtype);
+  const Scratch<std::byte> packed(stride);
+  Sweep copy(sweep.dtype);
+  copy.data = {packed.data(), std::exchange(sweep.data[slot], packed.data())};
+  for (Axis& axis : sweep.axes) {
+    if (axis.stride[slot] == 0) continue;
+    stride /= axis.extent;
+    copy.append({axis.extent, {stride, std::exchange(axis.stride[slot], stride)}});
+  }
+  simplify(copy.axes);
+  map_blocks(MapOp::copy, copy);
+  simplify(sweep.axes);
+  map(op, sweep);
+}
+
+/// Both operations commute. The kernels take a single element only as y, and only x may be packed
+/// while the other is read where it lies.
+bool is_better_swapped(const Sweep& sweep) {
+  if (sweep.data[kY] == nullptr || sweep.data[kSecondOut] != nullptr || sweep.axes.empty())
+    return false;
+  const auto& step = sweep.axes.back().stride;
+  const int64_t element = size_of(sweep.dtype);
+  return step[kX] == 0 || (step[kX] == element && step[kY] != 0 && step[kY] != element);
+}
+
 }  // namespace
 
 void map(MapOp op, const Sweep& sweep) {
-  // Only y can be a single element to the kernels, and both operations commute.
-  const bool swap = sweep.data[kY] != nullptr && sweep.data[kSecondOut] == nullptr &&
-                    !sweep.axes.empty() && sweep.axes.back().stride[kX] == 0;
-  if (!swap) return map_blocks(op, sweep);
+  for (const Slot slot : {kX, kY}) {
+    if (is_worth_packing(sweep, slot)) return map_packed(op, sweep, slot);
+  }
+  if (!is_better_swapped(sweep)) return map_blocks(op, sweep);
   Sweep swapped = sweep;
   std::swap(swapped.data[kX], swapped.data[kY]);
   for (Axis& axis : swapped.axes) std::swap(axis.stride[kX], axis.stride[kY]);

@@ -5,6 +5,7 @@
 // the axes that are summed within a block. No chain of additions is therefore long, and threads
 // only decide who runs which task.
 #include <algorithm>
+#include <cstdlib>
 #include <cstring>
 #include <optional>
 #include <utility>
@@ -196,8 +197,25 @@ void reduce_to(DType out_dtype, const Sweep& sweep, int64_t longest_chain) {
   map(MapOp::copy, rest);
 }
 
+/// Walks the summed axes as x lies in memory, and joins those that it can.
+Sweep in_memory_order(Sweep sweep) {
+  Axes& axes = sweep.axes;
+  for (int i = 0; i < axes.size(); ++i) {
+    for (int j = i + 1; j < axes.size(); ++j) {
+      const bool are_summed = axes[i].stride[kOut] == 0 && axes[j].stride[kOut] == 0;
+      if (are_summed && std::abs(axes[i].stride[kX]) < std::abs(axes[j].stride[kX]))
+        std::swap(axes[i], axes[j]);
+    }
+  }
+  join_neighbours(axes);
+  return sweep;
+}
+
 }  // namespace
 
-void reduce(const Sweep& sweep) { reduce_to(sweep.dtype, sweep, kFirstChain); }
+void reduce(const Sweep& sweep) {
+  // Integers add up to the same bits in any order.
+  reduce_to(sweep.dtype, is_integer(sweep.dtype) ? in_memory_order(sweep) : sweep, kFirstChain);
+}
 
 }  // namespace rowkit::cpu

@@ -47,35 +47,42 @@ BlockMap::BlockMap(const Blocking& blocking, MapOp op, Slot out, Slot y, Stores 
       y_(blocking, y) {
   const Sweep& sweep = blocking.sweep();
   if (sweep.number) write_number(*sweep.number, sweep.dtype, number_.data());
-  if (!sweep.number && stores == Stores::cached && blocking.is_matrix()) plan_rows(blocking, op);
+  if (blocking.is_matrix() && (stores == Stores::cached || !blocking.is_slab()))
+    plan_rows(blocking, op);
 }
 
 void BlockMap::plan_rows(const Blocking& blocking, MapOp op) {
   const Sweep& sweep = blocking.sweep();
   const int64_t element = size_of(sweep.dtype);
-  const auto& [width, step] = sweep.axes.back();
+  const int64_t width = blocking.box().back();
+  const auto& step = sweep.axes.back().stride;
   const auto& stride = sweep.axes[sweep.axes.size() - 2].stride;
   if (step[out_slot_] != element || (step[y_slot_] != element && step[y_slot_] != 0)) return;
   // An operand that every row shares is packed once for many blocks, which costs nothing.
   const auto has_gaps = [&](Slot slot) {
     return stride[slot] != 0 && !blocking.is_contiguous(slot);
   };
-  // With a second product x is needed as a run anyway.
-  x_has_gaps_ = has_gaps(kX) && step[kX] == element && sweep.data[kSecondOut] == nullptr;
+  // With a second product, or a narrower tile at the end, x is needed as a run anyway.
+  x_has_gaps_ = has_gaps(kX) && step[kX] == element && sweep.data[kSecondOut] == nullptr &&
+                blocking.is_slab();
   if (!x_has_gaps_ && !has_gaps(y_slot_) && !has_gaps(out_slot_)) return;
-  const SecondOperand second = step[y_slot_] == 0 ? SecondOperand::element : SecondOperand::run;
+  SecondOperand second = step[y_slot_] == 0 ? SecondOperand::element : SecondOperand::run;
+  if (sweep.number) second = SecondOperand::number;
+  narrower_ = 1U << (sweep.axes.size() - 1);
   rows_kernel_ = rows_kernel(op, sweep.dtype, second, width);
-  rows_ = {0, width, stride[out_slot_], x_has_gaps_ ? stride[kX] : width * element,
-           stride[y_slot_]};
+  rows_ = {0, width, stride[out_slot_], x_has_gaps_ ? stride[kX] : width * element, stride[y_slot_],
+           0};
 }
 
 void BlockMap::operator()(const Block& block, const Block& next, Run x) {
   std::byte* out = block.data[out_slot_];
-  if (rows_kernel_ != nullptr) {
-    rows_.count = block.size / rows_.width;
-    return rows_kernel_(out, x, block.data[y_slot_], rows_);
-  }
   Run y = number_.data();
+  if (rows_kernel_ != nullptr && (block.short_axes & narrower_) == 0) {
+    if (second_ != SecondOperand::number) y = {block.data[y_slot_], next.data[y_slot_]};
+    rows_.count = block.size / rows_.width;
+    rows_.out_ahead = next.data[out_slot_] - out;
+    return rows_kernel_(out, x, y, rows_);
+  }
   if (second_ == SecondOperand::run) y = y_.read(block, next);
   if (second_ == SecondOperand::element) y = block.data[y_slot_];
   if (out_is_contiguous_) return kernel_(out, x, y, block.size, stores_);

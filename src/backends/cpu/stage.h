@@ -70,6 +70,8 @@ class BlockMap {
   /// If set, it serves in place of `kernel_`, on rows like these.
   RowsBinary rows_kernel_ = nullptr;
   BinaryRows rows_{};
+  /// The bit of `Block::short_axes` for a block whose rows are not.
+  uint32_t narrower_ = 0;
   bool x_has_gaps_ = false;
   std::array<std::byte, sizeof(double)> number_{};
   BlockCopy unpack_;

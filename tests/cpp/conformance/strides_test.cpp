@@ -62,14 +62,24 @@ TEST_P(Strides, ProductGradientsKeepTheirBits) {
 }
 
 TEST_P(Strides, MapsKeepTheirBits) {
-  for (const Dims& shape : {Dims{70, 301}, Dims{3000, 2}, Dims{3, 3000}, Dims{3000, 3},
-                            Dims{2, 3000}, Dims{9, 1000}, Dims{5, 3, 41, 4, 7}}) {
+  for (const Dims& shape :
+       {Dims{70, 301}, Dims{3000, 2}, Dims{3, 3000}, Dims{3000, 3}, Dims{2, 3000}, Dims{9, 1000},
+        Dims{5, 3, 41, 4, 7}, Dims{4, 2500}, Dims{2500, 4}, Dims{900, 4, 2}, Dims{25, 200, 2}}) {
     const Array x = random().reals(dtype(), shape);
     const Array y = random().reals(dtype(), random().narrowed(shape));
     check_every_layout(*this, {x, y}, [](const Tensors& in) {
-      return Tensors{add(in[0], in[1]), tile(in[0], {1}), tile(in[0], {2, 1})};
+      return Tensors{add(in[0], in[1]), mul(in[1], in[0]), mul(in[0], 0.3), tile(in[0], {1}),
+                     tile(in[0], {2, 1})};
     });
   }
+}
+
+TEST_P(Strides, OperandsThatAreUsedManyTimesKeepTheirBits) {
+  const Array small = random().reals(dtype(), {37, 1, 130});
+  const Array large = random().reals(dtype(), {37, 9, 130});
+  check_every_layout(*this, {small, large}, [](const Tensors& in) {
+    return Tensors{add(in[0], in[1]), mul(in[1], in[0]), tile(in[0], {2, 3, 2})};
+  });
 }
 
 TEST_P(Strides, RowsWithGapsAreUpdatedInPlace) {

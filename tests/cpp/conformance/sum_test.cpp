@@ -47,6 +47,19 @@ TEST_P(Sum, NoAxesSumsEverything) {
   EXPECT_TRUE(holds(sum(ones({})), {}, {1}));
 }
 
+CONFORMANCE_SUITE(IntegerSum, .over = Over::integers);
+
+TEST_P(IntegerSum, EveryLayout) {
+  const Array x = draw({5, 23, 4, 37});
+  for (const Dims& axes : {Dims{0, 1, 2, 3}, Dims{0, 3}, Dims{1, 2}, Dims{0, 1, 3}}) {
+    const Array want = reference::sum(x, axes, false);
+    for (const Layout layout : kLayouts) {
+      const Placed placed = place(x, layout, Role::input);
+      EXPECT_TRUE(matches(sum(placed.tensor(), {axes}), want)) << placed.description();
+    }
+  }
+}
+
 CONFORMANCE_SUITE(LargeSum, .over = Over::floats, .thinned = true);
 
 TEST_P(LargeSum, LosesNoTermAndKeepsItsOrder) {

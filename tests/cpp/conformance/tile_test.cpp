@@ -69,6 +69,24 @@ TEST_P(Tile, CopiesBetweenAnyLayouts) {
   }
 }
 
+TEST_P(Tile, ManyNarrowRows) {
+  for (const int64_t width : {1, 2, 3, 5, 8, 13}) {
+    const int64_t rows = random().between(1100, 1300) / width;
+    for (const Tiling& tiling : {Tiling{{rows, width}, {1, random().between(2, 9)}},
+                                 Tiling{{3, width}, {1, rows}}, Tiling{{rows, 2, width}, {2, 1}}}) {
+      const Array x = draw(tiling.shape);
+      const Array tiled = reference::tile(x, tiling.times);
+      for (const Layout layout : kLayouts) {
+        const Placed source = place(x, layout, Role::input);
+        const Placed target = place(filled(dtype(), tiled.shape, 0), Layout::shifted, Role::output);
+        tile(source.tensor(), tiling.times, {target.tensor()});
+        ASSERT_TRUE(matches(target.snapshot(), tiled)) << source.description();
+        ASSERT_TRUE(target.guards_intact()) << source.description();
+      }
+    }
+  }
+}
+
 CONFORMANCE_SUITE(LargeTile, .over = Over::floats, .thinned = true);
 
 TEST_P(LargeTile, Threaded) {

@@ -103,14 +103,18 @@ void with_rows(std::byte* out, Run x, Run y, const BinaryRows& rows) {
   using StoredD = typename Widened<T>::StoredD;
   constexpr int64_t kVector = kLanes<StoredD> * kBytes<T>;
   const StoredD ds;
-  const auto [count, width, out_stride, x_stride, y_stride] = rows;
+  const auto [count, width, out_stride, x_stride, y_stride, out_ahead] = rows;
   const int64_t last = width * kBytes<T> - kVector;
   for (int64_t row = 0; row < count; ++row, out += out_stride, x = x + x_stride, y = y + y_stride) {
-    const auto v = hn::Set(typename Widened<T>::D(), element_at<T>(y.data));
+    const auto v = hn::Set(typename Widened<T>::D(), kSecond == SecondOperand::number
+                                                         ? element_at<Computed<T>>(y.data)
+                                                         : element_at<T>(y.data));
     const auto result = [&](int64_t at) ROWKIT_LAMBDA {
       __builtin_prefetch(x.next + at);
+      __builtin_prefetch(out + out_ahead + at, 1);
       const auto run = Widened<T>::from(load_bits(ds, x.data + at));
-      if constexpr (kSecond == SecondOperand::element) return combine<kOp>(run, {v, v});
+      if constexpr (kSecond != SecondOperand::run) return combine<kOp>(run, {v, v});
+      __builtin_prefetch(y.next + at);
       return combine<kOp>(run, Widened<T>::from(load_bits(ds, y.data + at)));
     };
     // The last vector overlaps the one before, which may overwrite its inputs.
@@ -122,8 +126,9 @@ void with_rows(std::byte* out, Run x, Run y, const BinaryRows& rows) {
 
 template <MapOp kOp, class T>
 RowsBinary rows_variant(SecondOperand second) {
-  return second == SecondOperand::run ? with_rows<kOp, T, SecondOperand::run>
-                                      : with_rows<kOp, T, SecondOperand::element>;
+  if (second == SecondOperand::run) return with_rows<kOp, T, SecondOperand::run>;
+  return second == SecondOperand::element ? with_rows<kOp, T, SecondOperand::element>
+                                          : with_rows<kOp, T, SecondOperand::number>;
 }
 
 template <MapOp kOp, class T>

@@ -27,8 +27,10 @@ struct BinaryRows {
   int64_t out_stride;
   int64_t x_stride;
   int64_t y_stride;
+  /// How much further on the result is that will follow, for prefetching.
+  int64_t out_ahead;
 };
-/// The same for each row. y has a run or an element for each.
+/// The same for each row. y has a run or an element for each, or is one number.
 using RowsBinary = void (*)(std::byte* out, Run x, Run y, const BinaryRows& rows);
 /// Null for rows so short that it is quicker to pack them into runs.
 RowsBinary rows_kernel(MapOp op, DType dtype, SecondOperand second, int64_t width);

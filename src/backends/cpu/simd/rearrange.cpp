@@ -58,16 +58,16 @@ void pack_elements(std::byte* to, Run from, const Pieces& pieces) {
   for_each_whole_vector(d, pieces.count, pack);
 }
 
-/// Narrower matrices are interleaved, if they have no gaps.
+/// Of a square. Matrices no wider than this are interleaved instead, if they have no gaps.
 constexpr int64_t kLeastSide = 4;
 
-/// Whether rows too short for a square lie end to end, and are enough to fill a vector each way.
+/// Whether rows that short lie end to end, and are enough to fill a vector each way.
 template <class Element>
 bool is_interleaved(std::span<const int64_t> rows, size_t length) {
   const auto has_gap = [&](int64_t a, int64_t b) {
     return b - a != kBytes<Element> * static_cast<int64_t>(length);
   };
-  return length > 1 && length < kLeastSide &&
+  return length > 1 && length <= kLeastSide &&
          std::ssize(rows) >= kLanes<hn::ScalableTag<Element>> &&
          std::ranges::adjacent_find(rows, has_gap) == rows.end();
 }
@@ -82,6 +82,7 @@ void interleave(std::byte* to, Run from, const Crossing& crossing) {
         auto* out = reinterpret_cast<Element*>(to + at * kCount);
         if constexpr (kCount == 2) hn::StoreInterleaved2(row(0), row(1), d, out);
         if constexpr (kCount == 3) hn::StoreInterleaved3(row(0), row(1), row(2), d, out);
+        if constexpr (kCount == 4) hn::StoreInterleaved4(row(0), row(1), row(2), row(3), d, out);
       });
 }
 
@@ -95,6 +96,7 @@ void deinterleave(std::byte* to, Run from, const Crossing& crossing) {
         Vectors<D, kCount> v;
         if constexpr (kCount == 2) hn::LoadInterleaved2(d, in, v[0], v[1]);
         if constexpr (kCount == 3) hn::LoadInterleaved3(d, in, v[0], v[1], v[2]);
+        if constexpr (kCount == 4) hn::LoadInterleaved4(d, in, v[0], v[1], v[2], v[3]);
         for (int64_t k = 0; k < kCount; ++k) store_bits(d, v[k], to + rows[k] + at);
       });
 }
@@ -153,7 +155,54 @@ Transpose widest_transposer(int64_t shorter_side) {
   return nullptr;
 }
 
+/// Words move anywhere in a vector, and bytes only within each 16 of it.
+template <class Unit>
+constexpr int64_t kWindowBytes = sizeof(Unit) == 1 ? 16 : kLanes<hn::ScalableTag<uint8_t>>;
+
+template <class Unit>
+void pick(std::byte* to, Run from, const Picks& picks) {
+  using D = hn::ScalableTag<Unit>;
+  constexpr int64_t kVector = kLanes<D> * kBytes<Unit>;
+  constexpr int64_t kWindow = kWindowBytes<Unit>;
+  const D d;
+  const auto picked = [&](const std::byte* window, int64_t at) ROWKIT_LAMBDA {
+    const auto places = load_bits(d, picks.places.data() + at);
+    if constexpr (sizeof(Unit) == 1) {
+      return hn::TableLookupBytes(hn::LoadDup128(d, reinterpret_cast<const Unit*>(window)), places);
+    } else {
+      const auto words = hn::And(hn::ShiftRight<2>(places), hn::Set(d, kLanes<D> - 1));
+      return hn::TableLookupLanes(load_bits(d, window), hn::IndicesFromVec(d, words));
+    }
+  };
+  const int64_t piece = picks.piece_bytes;
+  const int64_t stride = picks.from_stride;
+  std::array<std::byte, 2 * kWindow> last_windows;
+  int64_t from_left = picks.from_bytes;
+  for (int64_t to_left = picks.to_bytes; to_left > 0; to_left -= piece, to += piece) {
+    if (HWY_UNLIKELY(from_left < kWindow)) {
+      last_windows.fill({});
+      std::memcpy(last_windows.data(), from.data, static_cast<size_t>(from_left));
+      from.data = last_windows.data();
+      from_left = std::ssize(last_windows);
+    }
+    __builtin_prefetch(from.next);
+    // A whole vector may run into the next piece, which is written later.
+    int64_t at = 0;
+    for (const int64_t end = HWY_MIN(piece, to_left - kVector + 1); at < end; at += kVector)
+      store_bits(d, picked(from.data, at), to + at);
+    if (HWY_UNLIKELY(at < piece && at < to_left))
+      store_bits(d, picked(from.data, at), to + at, (to_left - at) / kBytes<Unit>);
+    from = from + stride;
+    from_left -= stride;
+  }
+}
+
 }  // namespace
+
+Picker picker(int64_t unit_bytes) {
+  if (unit_bytes % 4 == 0) return {kWindowBytes<uint32_t>, pick<uint32_t>};
+  return {kWindowBytes<uint8_t>, pick<uint8_t>};
+}
 
 MovePieces element_packer(int64_t element_bytes, int64_t from_stride) {
   return with_element<MovePieces>(element_bytes, [&]<class Element>(Element) -> MovePieces {
@@ -166,9 +215,11 @@ Transpose transposer(int64_t element_bytes, const Crossing& crossing) {
   return with_element<Transpose>(element_bytes, [&]<class Element>(Element) -> Transpose {
     const auto [from_rows, to_rows] = crossing;
     if (is_interleaved<Element>(to_rows, from_rows.size()))
-      return from_rows.size() == 2 ? interleave<Element, 2> : interleave<Element, 3>;
+      return std::array{interleave<Element, 2>, interleave<Element, 3>,
+                        interleave<Element, 4>}[from_rows.size() - 2];
     if (is_interleaved<Element>(from_rows, to_rows.size()))
-      return to_rows.size() == 2 ? deinterleave<Element, 2> : deinterleave<Element, 3>;
+      return std::array{deinterleave<Element, 2>, deinterleave<Element, 3>,
+                        deinterleave<Element, 4>}[to_rows.size() - 2];
     // A larger square would not fit the registers.
     return widest_transposer<hn::CappedTag<Element, 16>>(
         HWY_MIN(std::ssize(from_rows), std::ssize(to_rows)));
@@ -182,7 +233,10 @@ HWY_AFTER_NAMESPACE();
 namespace rowkit::cpu {
 
 HWY_EXPORT(element_packer);
+HWY_EXPORT(picker);
 HWY_EXPORT(transposer);
+
+Picker picker(int64_t unit_bytes) { return HWY_DYNAMIC_DISPATCH(picker)(unit_bytes); }
 
 MovePieces element_packer(int64_t element_bytes, int64_t from_stride) {
   return HWY_DYNAMIC_DISPATCH(element_packer)(element_bytes, from_stride);
