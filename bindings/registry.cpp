@@ -29,6 +29,7 @@ Attribute to_attribute(const Argument& argument) {
   const nb::handle object = argument.object;
   if (object.is_none()) return {};
   if (PyBool_Check(object.ptr())) return object.is(Py_True);
+  if (PyLong_Check(object.ptr())) return to_integer(argument);
   if (is_text(object)) return to_name(argument);
   if (PySequence_Size(object.ptr()) < 0) {
     PyErr_Clear();

@@ -13,6 +13,7 @@ add_library(rowkit SHARED
   backends/cpu/block_copy.cpp
   backends/cpu/block_terms.cpp
   backends/cpu/blocks.cpp
+  backends/cpu/copy_plan.cpp
   backends/cpu/distinct.cpp
   backends/cpu/gather.cpp
   backends/cpu/group.cpp

@@ -3,11 +3,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
-#include <vector>
 
 #include "backends/cpu/blocks.h"
-#include "backends/cpu/simd/move.h"
-#include "backends/cpu/simd/rearrange.h"
+#include "backends/cpu/copy_plan.h"
 
 namespace rowkit::cpu {
 
@@ -22,35 +20,15 @@ class BlockCopy {
   void operator()(std::byte* to, Run from, uint32_t short_axes);
 
  private:
-  struct Loop {
-    int64_t extent;
-    int64_t to_stride;
-    int64_t from_stride;
-  };
-  /// Innermost first.
-  using Loops = PerDimension<Loop, 2 * kMaxRank>;
-
-  Loops joined_loops(uint32_t short_axes) const;
-  /// Each gives a kernel some of the loops, and keeps the others. All but the last may decline.
-  bool plan_picks(const Loops& loops);
-  bool plan_transposition(const Loops& loops);
-  void plan_pieces(const Loops& loops);
-  void run(int loops, std::byte* to, Run from) const;
+  CopyPlan::Loops joined_loops(uint32_t short_axes) const;
 
   const Blocking& blocking_;
   std::optional<Slot> to_;
   std::optional<Slot> from_;
-  std::optional<uint32_t> planned_for_;
-  /// The loops round the kernel.
-  Loops loops_;
-  enum class Kernel : uint8_t { pick, transpose, move } kernel_ = Kernel::move;
-  Picks picks_;
-  Picker picker_{};
-  Transpose transpose_ = nullptr;
-  std::vector<int64_t> from_rows_;
-  std::vector<int64_t> to_rows_;
-  Pieces pieces_{};
-  MovePieces move_ = nullptr;
+  /// Whole blocks and short ones may come in turns.
+  std::optional<CopyPlan> for_whole_;
+  std::optional<CopyPlan> for_short_;
+  uint32_t planned_short_axes_ = 0;
 };
 
 }  // namespace rowkit::cpu

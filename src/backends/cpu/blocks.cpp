@@ -60,7 +60,8 @@ bool is_transposed(const Axes& axes, Slot slot, const Extents& box) {
     const int64_t step = std::abs(axes[i].stride[slot]);
     if (lines >= kManyLines && step != 0 && box[i] < axes[i].extent && box[i] * step < kLineBytes)
       return true;
-    lines *= std::clamp<int64_t>(box[i] * step / kLineBytes, 1, box[i]);
+    if (step >= kLineBytes || i + 1 == axes.size())
+      lines *= std::clamp<int64_t>(box[i] * step / kLineBytes, 1, box[i]);
   }
   return false;
 }

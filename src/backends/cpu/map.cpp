@@ -78,9 +78,11 @@ Extents choose_box(const Sweep& sweep) {
   const auto is_run_or_element = [&](int64_t stride) {
     return stride == size_of(sweep.dtype) || stride == 0;
   };
-  const bool is_flat = sweep.axes.size() == 1 && sweep.axes[0].stride[kX] != 0 &&
-                       std::ranges::all_of(sweep.axes[0].stride, is_run_or_element);
-  return evened(is_flat ? inner_box(sweep.axes, kUnstagedBlocks * elements) : tile_box(sweep),
+  const auto& [length, steps] = sweep.axes.back();
+  const bool is_along_rows =
+      length > elements && steps[kX] != 0 && std::ranges::all_of(steps, is_run_or_element);
+  return evened(is_along_rows ? inner_box(sweep.axes, std::min(length, kUnstagedBlocks * elements))
+                              : tile_box(sweep),
                 sweep.axes);
 }
 

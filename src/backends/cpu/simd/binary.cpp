@@ -105,13 +105,15 @@ void with_rows(std::byte* out, Run x, Run y, const BinaryRows& rows) {
   const StoredD ds;
   const auto [count, width, out_stride, x_stride, y_stride, out_ahead] = rows;
   const int64_t last = width * kBytes<T> - kVector;
+  // The processor finds rows that lie end to end by itself.
+  const bool prefetches_out = out_stride != width * kBytes<T>;
   for (int64_t row = 0; row < count; ++row, out += out_stride, x = x + x_stride, y = y + y_stride) {
     const auto v = hn::Set(typename Widened<T>::D(), kSecond == SecondOperand::number
                                                          ? element_at<Computed<T>>(y.data)
                                                          : element_at<T>(y.data));
     const auto result = [&](int64_t at) ROWKIT_LAMBDA {
       __builtin_prefetch(x.next + at);
-      __builtin_prefetch(out + out_ahead + at, 1);
+      if (prefetches_out) __builtin_prefetch(out + out_ahead + at, 1);
       const auto run = Widened<T>::from(load_bits(ds, x.data + at));
       if constexpr (kSecond != SecondOperand::run) return combine<kOp>(run, {v, v});
       __builtin_prefetch(y.next + at);
