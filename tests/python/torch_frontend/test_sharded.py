@@ -252,6 +252,13 @@ def test_an_export_is_a_safetensors_file(groups, count, tmp_path):
         )
 
 
+@pytest.mark.parametrize("release", ["0.2.0"])
+def test_checkpoints_of_a_release_still_load(groups, release):
+    """`train_and_save` wrote them there, on two ranks with PyTorch 2.11. Never write them anew."""
+    folder = Path(__file__).with_name("stored") / release
+    groups[3].run(storage.load_and_go_on, "cpu", folder, rt.optim.SparseAdam)
+
+
 def export_a_model_and_then_fail(path):
     model = Model(True)
     rt.export_safetensors(DistributedDataParallel(model), path)
