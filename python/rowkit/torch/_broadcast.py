@@ -125,33 +125,33 @@ class _Mul(Function):
     @staticmethod
     def forward(ctx: Any, x: _Operand, y: _Operand, axis: int | None) -> Any:
         ctx.shapes, ctx.axis = (_shape_of(x), _shape_of(y)), axis
+        ctx.numbers = None if isinstance(x, Tensor) else x, None if isinstance(y, Tensor) else y
         # An operand's values serve only the other's gradient.
         need_x, need_y, _ = ctx.needs_input_grad
-        if not isinstance(x, Tensor):
-            ctx.number = x
-        elif not isinstance(y, Tensor):
-            ctx.number = y
-        else:
-            ctx.number = None
-            ctx.save_for_backward(x if need_y else None, y if need_x else None)
+        ctx.save_for_backward(
+            x if need_y and isinstance(x, Tensor) else None,
+            y if need_x and isinstance(y, Tensor) else None,
+        )
         return _core.mul(x, y, axis=axis)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         need = ctx.needs_input_grad[:2]
-        if ctx.number is not None:
-            scaled = mul(grad, ctx.number)
-            return (scaled, None, None) if need[0] else (None, scaled, None)
         x, y = ctx.saved_tensors
-        # One whose values were not needed has a stand-in of its shape.
-        x = grad.new_zeros(()).expand(ctx.shapes[0]) if x is None else x
-        y = grad.new_zeros(()).expand(ctx.shapes[1]) if y is None else y
+        x = _unsaved_operand(ctx, 0, grad) if x is None else x
+        y = _unsaved_operand(ctx, 1, grad) if y is None else y
         if not torch.is_grad_enabled():
             return *_core.mul_grad(grad, x, y, axis=ctx.axis, need=need), None
         x, y = _aligned("mul", x, y, ctx.axis)
         dx = _sum_to_operand(ctx, 0, grad * y) if need[0] else None
         dy = _sum_to_operand(ctx, 1, grad * x) if need[1] else None
         return dx, dy, None
+
+
+def _unsaved_operand(ctx: Any, which: int, grad: Tensor) -> Any:
+    """A number, or a stand-in for a tensor whose values were not needed."""
+    number = ctx.numbers[which]
+    return grad.new_zeros(()).expand(ctx.shapes[which]) if number is None else number
 
 
 class _Tile(Function):

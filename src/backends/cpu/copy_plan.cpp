@@ -41,12 +41,13 @@ bool CopyPlan::plan_picks(const Loops& loops, int64_t element) {
     if (steps < extent && steps > whole) steps -= steps % whole;
     for (int64_t i = piece; i < steps * piece; ++i)
       picks_.places[i] = static_cast<uint8_t>(picks_.places[i - piece] + stride);
-    picks_.to_bytes = extent * piece;
-    picks_.from_bytes = window += (extent - 1) * stride;
+    window += (extent - 1) * stride;
     piece *= steps;
     if (steps == extent) continue;
-    if (piece < std::max(3 * plain, kLineBytes / 2) || picks_.to_bytes < kWorthPlanning / 2)
+    if (piece < std::max(3 * plain, kLineBytes / 2) || extent * to_stride < kWorthPlanning / 2)
       return false;
+    picks_.to_bytes = extent * to_stride;
+    picks_.from_bytes = window;
     std::fill(picks_.places.begin() + piece, picks_.places.end(), uint8_t{0});
     picks_.piece_bytes = piece;
     picks_.from_stride = steps * stride;
@@ -90,8 +91,9 @@ bool CopyPlan::plan_transposition(const Loops& loops, int64_t element) {
   };
   if (!lengthen_source()) return false;
   // A loop that could serve either goes to the shorter, which limits the width of the vectors.
-  while ((from_rows_.size() < to_rows_.size() && lengthen_target()) || lengthen_source() ||
-         lengthen_target()) {
+  for (bool longer = true; longer;) {
+    longer = (from_rows_.size() < to_rows_.size() && lengthen_target()) || lengthen_source() ||
+             lengthen_target();
   }
   transpose_ = transposer(element, {from_rows_, to_rows_});
   if (transpose_ == nullptr) return false;
@@ -128,7 +130,6 @@ void CopyPlan::plan_pieces(const Loops& loops, int64_t element) {
   for (; inner != end; ++inner) {
     if (inner != chosen) loops_.push_back(*inner);
   }
-  kernel_ = Kernel::move;
 }
 
 void CopyPlan::run(int loops, std::byte* to, Run from) const {
