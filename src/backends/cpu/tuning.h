@@ -25,13 +25,13 @@ inline Stores stores_for(int64_t touched_bytes) {
 
 inline constexpr int64_t kNearCacheBytes = int64_t{256} << 10;
 
-/// How many rows ahead to prefetch, to keep the core's queue of misses full; 0 if the rows fit its
-/// second-level cache anyway.
+/// How many rows ahead to prefetch, to keep the core's queue of misses full; 0 if the rows stay in
+/// its second-level cache anyway, beside the result.
 inline int64_t prefetch_distance(int64_t row_bytes, int64_t table_bytes) {
   constexpr int64_t kLinesInFlight = 256;
-  static const int64_t second_level =
-      std::clamp<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE), kNearCacheBytes, 8 * kNearCacheBytes);
-  if (table_bytes <= second_level || row_bytes == 0) return 0;
+  static const int64_t near =
+      std::clamp<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE) / 2, kNearCacheBytes, 4 * kNearCacheBytes);
+  if (table_bytes <= near || row_bytes == 0) return 0;
   return std::max<int64_t>(kLinesInFlight / ceil_div(row_bytes, kLineBytes), 2);
 }
 
