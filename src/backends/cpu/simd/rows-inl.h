@@ -102,11 +102,11 @@ HWY_INLINE const std::byte* row_address(const std::byte* table, int64_t id, int6
   return reinterpret_cast<const std::byte*>(address);  // NOLINT(performance-no-int-to-ptr)
 }
 
-/// Chooses with masks, where a branch would mispredict.
+/// Chooses with arithmetic, where a branch would mispredict.
 HWY_INLINE const std::byte* either(bool takes_first, const void* first, const void* second) {
-  const auto mask = -static_cast<intptr_t>(takes_first);
-  const auto address =
-      (reinterpret_cast<intptr_t>(first) & mask) | (reinterpret_cast<intptr_t>(second) & ~mask);
+  const auto base = reinterpret_cast<uintptr_t>(second);
+  const uintptr_t address =
+      base + ((reinterpret_cast<uintptr_t>(first) - base) & -static_cast<uintptr_t>(takes_first));
   return reinterpret_cast<const std::byte*>(address);  // NOLINT(performance-no-int-to-ptr)
 }
 
