@@ -40,7 +40,7 @@ def is_intercepted() -> bool:
     if _are_functorch_transforms_active() or forward_ad._current_level >= 0:
         return True
     if is_dynamo_compiling():
-        # PyTorch 2.11's compiler takes the call for true in any graph. Later ones have no flag.
+        # PyTorch 2.11's compiler takes the call for true in any graph. 2.16 has no flag.
         return torch.compiler.is_exporting() and getattr(torch.compiler, "_is_exporting_flag", True)
     return _is_tracing() or _len_torch_dispatch_stack() > 0
 

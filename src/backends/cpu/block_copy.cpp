@@ -3,11 +3,12 @@
 namespace rowkit::cpu {
 
 void BlockCopy::operator()(std::byte* to, Run from, uint32_t short_axes) {
-  std::optional<CopyPlan>& plan = short_axes == 0 ? for_whole_ : for_short_;
-  if (!plan || (short_axes != 0 && short_axes != planned_short_axes_)) {
-    plan.emplace(joined_loops(short_axes), size_of(blocking_.sweep().dtype));
-    if (short_axes != 0) planned_short_axes_ = short_axes;
+  if (short_axes != 0 && short_axes != planned_short_axes_) {
+    for_short_.reset();
+    planned_short_axes_ = short_axes;
   }
+  std::optional<CopyPlan>& plan = short_axes == 0 ? for_whole_ : for_short_;
+  if (!plan) plan.emplace(joined_loops(short_axes), size_of(blocking_.sweep().dtype));
   (*plan)(to, from);
 }
 

@@ -40,6 +40,12 @@ Extents grown(Extents box, const Axes& axes, int64_t elements) {
 
 int64_t volume(const Extents& box) { return volume_before(box, box.size()); }
 
+int64_t elements_of(const Sweep& sweep, int slot) {
+  int64_t count = 1;
+  for (const Axis& axis : sweep.axes) count *= axis.stride[slot] == 0 ? 1 : axis.extent;
+  return count;
+}
+
 Extents inner_box(const Axes& axes, int64_t elements) {
   return grown(Extents::filled(axes.size(), 1), axes, elements);
 }

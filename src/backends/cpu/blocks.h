@@ -19,6 +19,9 @@ using Extents = PerDimension<int64_t, 2 * kMaxRank>;
 
 int64_t volume(const Extents& box);
 
+/// How many elements an operand has, not counting the axes along which it stays put.
+int64_t elements_of(const Sweep& sweep, int slot);
+
 /// The extents of a box of at most `elements`: whole inner axes, and part of the next one.
 Extents inner_box(const Axes& axes, int64_t elements);
 

@@ -13,12 +13,6 @@
 namespace rowkit::cpu {
 namespace {
 
-int64_t elements_of(const Sweep& sweep, int slot) {
-  int64_t count = 1;
-  for (const Axis& axis : sweep.axes) count *= axis.stride[slot] == 0 ? 1 : axis.extent;
-  return count;
-}
-
 /// The bytes of memory that the operands cover.
 int64_t touched_bytes(const Sweep& sweep) {
   int64_t total = 0;

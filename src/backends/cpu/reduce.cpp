@@ -119,13 +119,13 @@ class Pass {
         out_dtype_(out_dtype),
         sum_dtype_(compute_dtype(sweep.dtype)),
         columns_(columns_of(sweep)),
-        blocking_(sweep, inner_box(sweep.axes, elements_to_total(sweep, columns_.height))) {
+        blocking_(sweep, inner_box(sweep.axes, elements_to_total(sweep, columns_.height))),
+        results_(elements_of(sweep, kOut)) {
     constexpr int64_t kWantedTasks = 16;
     const int64_t chain = std::clamp(blocking_.count() / kWantedTasks, kLaterChain, longest_chain);
     tasks_per_sum_ = ceil_div(blocking_.blocks_per_sum(), chain);
     chain_ = ceil_div(blocking_.blocks_per_sum(), tasks_per_sum_);
     tasks_per_sum_ = ceil_div(blocking_.blocks_per_sum(), chain_);
-    for (const Axis& axis : sweep.axes) results_ *= axis.stride[kOut] == 0 ? 1 : axis.extent;
   }
 
   void run() {
@@ -176,7 +176,7 @@ class Pass {
   /// Blocks in a task.
   int64_t chain_;
   int64_t tasks_per_sum_;
-  int64_t results_ = 1;
+  int64_t results_;
   /// [tasks_per_sum_, results_]
   Scratch<std::byte> partials_;
 };

@@ -66,8 +66,9 @@ void BlockMap::plan_rows(const Blocking& blocking, MapOp op) {
   x_has_gaps_ = has_gaps(kX) && step[kX] == element && sweep.data[kSecondOut] == nullptr &&
                 blocking.is_slab();
   if (!x_has_gaps_ && !has_gaps(y_slot_) && !has_gaps(out_slot_)) return;
-  SecondOperand second = step[y_slot_] == 0 ? SecondOperand::element : SecondOperand::run;
-  if (sweep.number) second = SecondOperand::number;
+  // A y that varies only from row to row is one element for each.
+  const SecondOperand second =
+      second_ == SecondOperand::run && step[y_slot_] == 0 ? SecondOperand::element : second_;
   narrower_ = 1U << (sweep.axes.size() - 1);
   rows_kernel_ = rows_kernel(op, sweep.dtype, second, width);
   rows_ = {0, width, stride[out_slot_], x_has_gaps_ ? stride[kX] : width * element, stride[y_slot_],

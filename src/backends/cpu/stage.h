@@ -70,7 +70,7 @@ class BlockMap {
   /// If set, it serves in place of `kernel_`, on rows like these.
   RowsBinary rows_kernel_ = nullptr;
   BinaryRows rows_{};
-  /// The bit of `Block::short_axes` for a block whose rows are not.
+  /// The bit of `Block::short_axes` that marks a tile narrower than `rows_`.
   uint32_t narrower_ = 0;
   bool x_has_gaps_ = false;
   std::array<std::byte, sizeof(double)> number_{};
